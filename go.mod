@@ -1,0 +1,3 @@
+module github.com/cudaguard/cudaguard
+
+go 1.25.0
