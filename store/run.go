@@ -1,0 +1,81 @@
+// Package store holds the vocabulary of a recorded run, and keeps each run in one bbolt file.
+// It knows nothing of C or of GPUs.
+package store
+
+import "time"
+
+// Run describes a job as a whole.
+type Run struct {
+	ID      string
+	Job     string // CUDAGUARD_JOB, where the user named it
+	Command []string
+	Dir     string // the job's working directory
+	Host    string
+	Started time.Time
+	Ended   time.Time // zero while the job runs, or if its controller died
+
+	ExitCode *int   // nil if it is not known, or a signal ended the job
+	Signal   string // such as "SIGKILL"
+	// HostOOMKill says that the kernel killed one of the job's processes for want of host memory.
+	HostOOMKill bool
+
+	Segments   string // the folder of the job's segments, until they have all been read
+	Events     uint64
+	LostEvents uint64
+	Notes      []string // sentences for the user: what the record lacks, and why
+
+	Cards     []Card
+	Processes []Process
+}
+
+// Card is one GPU of the machine, whether or not the job used it.
+type Card struct {
+	UUID       string // as nvidia-smi prints it
+	Name       string
+	Index      int // as nvidia-smi numbers it, or -1
+	TotalBytes uint64
+}
+
+// Process is one process of the job that used CUDA.
+type Process struct {
+	ID        ProcessID
+	PID       int // in its own namespace
+	ParentPID int
+	HostPID   int // as NVML reports it, or 0 if that is not certain
+	UID       int
+	Command   []string
+	Dir       string
+	Started   time.Duration
+	ExitCode  *int // nil unless it is known to have called exit
+
+	// Env holds the few documented variables that bear on memory or place the process in a larger job.
+	Env     map[string]string
+	Python  string // the version, if Python stacks attached
+	Torch   string // the version, if known
+	Tensors string // "reported"; "driver" if each driver block of the framework is a tensor; or ""
+	Streams []Stream
+}
+
+// Stream is a stream that the process allocated on.
+type Stream struct {
+	ID     StreamID
+	Kind   string // "legacy", "per-thread" or "created"
+	Handle uint64
+}
+
+// Sample is NVML's view of one card at one time.
+type Sample struct {
+	Time      time.Duration
+	Card      CardID
+	UsedBytes uint64
+	FreeBytes uint64
+	Tenants   []Tenant
+}
+
+// Tenant is a process that NVML lists on a card.
+type Tenant struct {
+	PID     int
+	Process ProcessID // 0 unless it is known to be one of the job's
+	Name    string
+	Bytes   uint64
+}
