@@ -1,0 +1,211 @@
+package steps
+
+import (
+	"slices"
+
+	"github.com/cudaguard/cudaguard/store"
+)
+
+// findPlainLoop returns the first loop of steps in requests that hold no backward pass. An outer loop's
+// sites appear before those of the loops inside it, so the first site that recurs is the outermost.
+func (t *tracker) findPlainLoop(requests []request, extent extent) (*loop, []int) {
+	if len(requests) < 2 || t.onlyUpdates(requests) {
+		return nil, nil
+	}
+	recurring := slices.DeleteFunc(t.sites.count(requests), func(id uint32) bool {
+		return t.sites.all[id].is(Building | Optimizer)
+	})
+	for _, candidate := range t.candidates(requests, recurring) {
+		starts := candidate.turnsIn(requests)
+		if !t.looksLikeSteps(&candidate, requests, starts, extent) {
+			continue
+		}
+		if !t.isSettled(requests, starts, extent) {
+			return nil, nil
+		}
+		return t.adoptPlain(candidate, requests, starts), starts
+	}
+	return nil, nil
+}
+
+// onlyUpdates reports whether what follows a backward pass is no more than work on each weight.
+func (t *tracker) onlyUpdates(requests []request) bool {
+	if t.training == nil {
+		return false
+	}
+	others := 0
+	for i := range requests {
+		if requests[i].notes&inModule != 0 {
+			return false
+		}
+		if requests[i].notes&inOptimizer == 0 {
+			others++
+		}
+	}
+	return others <= int(requests[0].blocks)
+}
+
+// candidates returns the loops that could be the steps, the likeliest first.
+func (t *tracker) candidates(requests []request, recurring []uint32) []loop {
+	const enough = 32
+	var found []loop
+	for i, id := range recurring {
+		gate := &t.sites.all[id]
+		if len(found) == enough {
+			break
+		}
+		if gate.is(InModule) || t.holdsManyTurns(gate, recurring[i+1:]) {
+			continue
+		}
+		candidate := loop{head: id, gate: id}
+		for _, earlier := range recurring[:i] {
+			if at := &t.sites.all[earlier]; at.is(InModule) && at.last > gate.start {
+				candidate.head = earlier
+				break
+			}
+		}
+		candidate.lane = t.firstLane(requests, candidate.head, recurring)
+		found = append(found, candidate)
+	}
+	if model := slices.IndexFunc(requests, func(r request) bool { return r.notes&inModule != 0 }); model >= 0 {
+		first := &requests[model]
+		found = append(found, loop{head: first.site, gate: t.rarestInModule(first.site, recurring), headBytes: first.bytes})
+	}
+	if t.sites.all[requests[0].site].is(Blind) {
+		found = append(found, loop{valleys: true})
+	}
+	return found
+}
+
+func (t *tracker) holdsManyTurns(outer *site, later []uint32) bool {
+	return slices.ContainsFunc(later, func(id uint32) bool {
+		inner := &t.sites.all[id]
+		return !inner.is(InModule) && inner.start < outer.last && inner.count >= manyTurns*outer.count
+	})
+}
+
+func (t *tracker) rarestInModule(rarest uint32, recurring []uint32) uint32 {
+	for _, id := range recurring {
+		if at := &t.sites.all[id]; at.is(InModule) && at.count <= t.sites.all[rarest].count {
+			rarest = id
+		}
+	}
+	return rarest
+}
+
+// firstLane returns the head's first request, if a step is one round of the head over several cards,
+// or over several streams with other work once in each round.
+func (t *tracker) firstLane(requests []request, head uint32, recurring []uint32) *request {
+	var heads []*request
+	for i := range requests {
+		if requests[i].site == head && len(heads) <= 2*maxLanes {
+			heads = append(heads, &requests[i])
+		}
+	}
+	lanes := 1 + slices.IndexFunc(heads[1:], func(r *request) bool { return sameLane(r, heads[0]) })
+	if lanes < 2 {
+		return nil
+	}
+	for i := lanes; i < len(heads); i++ {
+		if !sameLane(heads[i], heads[i-lanes]) {
+			return nil
+		}
+	}
+	rounds := t.sites.all[head].count / int32(lanes)
+	oncePerRound := slices.ContainsFunc(recurring, func(id uint32) bool {
+		extra := t.sites.all[id].count - rounds
+		return -1 <= extra && extra <= 1
+	})
+	if !oncePerRound && heads[0].card == heads[1].card {
+		return nil
+	}
+	first := *heads[0]
+	return &first
+}
+
+func (l *loop) turnsIn(requests []request) []int {
+	var starts []int
+	armed := true
+	for i := range requests {
+		if armed && l.isHead(&requests[i]) {
+			starts = append(starts, i)
+			armed = false
+		}
+		armed = armed || l.isGate(&requests[i])
+	}
+	return starts
+}
+
+// looksLikeSteps tells a loop over steps from one over layers, over weights, or over nothing at all.
+func (t *tracker) looksLikeSteps(candidate *loop, requests []request, starts []int, extent extent) bool {
+	if len(starts) < 2 {
+		return false
+	}
+	first, last := starts[0], starts[len(starts)-1]
+	var seen notes
+	frees := 0
+	for i := first + 1; i <= last; i++ {
+		seen |= requests[i-1].notes
+		if requests[i].notes&afterFree != 0 {
+			frees++
+		}
+	}
+	// Each turn of a loop over layers or weights needs a block of its own.
+	outnumbersWeights := len(starts) > int(requests[first].blocks)
+	switch {
+	case candidate.valleys:
+		return len(starts) >= someTurns && t.training == nil
+	case candidate.headBytes != 0:
+		return outnumbersWeights && len(starts) >= someTurns
+	case t.sites.all[candidate.head].is(Blind) && !isRegular(starts):
+		return false
+	case seen&inModule != 0:
+		return true
+	case t.training != nil && !outnumbersWeights:
+		return false
+	case 2*frees >= len(starts)-1:
+		return true
+	}
+	// A loop that frees nothing is set-up, unless nothing else ever follows it.
+	reachesEnd := len(requests)-last <= 2*(last-first)/(len(starts)-1)
+	if extent == ended {
+		return reachesEnd && len(starts) >= someTurns
+	}
+	return reachesEnd && extent != bounded && (extent == pressed || requests[last].time-requests[first].time >= longEnough)
+}
+
+// isRegular reports whether most turns are of about one length, as chance meetings of sizes are not.
+func isRegular(starts []int) bool {
+	lengths := make([]int, len(starts)-1)
+	for i := range lengths {
+		lengths[i] = starts[i+1] - starts[i]
+	}
+	slices.Sort(lengths)
+	return len(lengths) >= 2 && lengths[len(lengths)*3/4] <= 2*lengths[len(lengths)/4]
+}
+
+// isSettled reports whether there is no point in waiting for a loop around this one.
+func (t *tracker) isSettled(requests []request, starts []int, extent extent) bool {
+	first, last := &requests[starts[0]], &requests[starts[len(starts)-1]]
+	if extent != unfinished || len(starts) >= someTurns && last.time-first.time >= longEnough {
+		return true
+	}
+	// A climb under autograd may be one long forward pass, whose backward pass is yet to come.
+	mayBeForward := t.sites.all[first.site].flags&store.Grad != 0 && last.before > 2*requests[starts[1]].before-first.before
+	return len(starts) > manyTurns && !mayBeForward
+}
+
+func (t *tracker) adoptPlain(candidate loop, requests []request, starts []int) *loop {
+	t.loops++
+	candidate.id = t.loops
+	body := requests[starts[0]:starts[len(starts)-1]]
+	for i := range body {
+		t.sites.all[body[i].site].member = candidate.id
+	}
+	candidate.calls = t.callsAround(body)
+	// One line alone says nothing of how far the loop reaches.
+	if own := t.sites.stack(t.sites.all[candidate.head].stack).Frames; len(candidate.calls) == len(own) {
+		candidate.calls = nil
+	}
+	return &candidate
+}
