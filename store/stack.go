@@ -4,6 +4,7 @@ package store
 type Stack struct {
 	Call   string  // the CUDA call that the program made, such as "cudaMalloc"; empty for a tensor
 	Frames []Frame // innermost first
+	Key    uint64  // the collector's own name for the stack, by which it knows it in a resumed run
 }
 
 // FrameKind says what ran in a frame.
