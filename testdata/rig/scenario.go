@@ -1,0 +1,88 @@
+package rig
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+)
+
+// A Scenario is a program that runs out of memory for a known reason, or a healthy one: an entry of an
+// expected.json, whose fields testdata/scenarios/README.md describes.
+type Scenario struct {
+	Name   string
+	Run    []string // "python" or "c", a file, and its arguments
+	Beside []string
+	Env    map[string]string
+	Cause  []string
+	Lines  []string
+	Why    string
+	Fix    string
+	Thread int
+	Source string
+
+	Dir string `json:"-"` // where its files are
+}
+
+// Scenarios reads dir/expected.json. A relative dir starts at testdata/scenarios: "." is the first set.
+func Scenarios(t testing.TB, dir string) []Scenario {
+	t.Helper()
+	if !filepath.IsAbs(dir) {
+		dir = filepath.Join(root, "testdata", "scenarios", dir)
+	}
+	text, err := os.ReadFile(filepath.Join(dir, "expected.json"))
+	check(t, err)
+	var scenarios []Scenario
+	check(t, json.Unmarshal(text, &scenarios))
+	for i := range scenarios {
+		scenarios[i].Dir = dir
+	}
+	return scenarios
+}
+
+// FindScenario returns the entry of the first set that has the name.
+func FindScenario(t testing.TB, name string) Scenario {
+	t.Helper()
+	scenarios := Scenarios(t, ".")
+	i := slices.IndexFunc(scenarios, func(s Scenario) bool { return s.Name == name })
+	if i < 0 {
+		t.Fatalf("no scenario is named %q", name)
+	}
+	return scenarios[i]
+}
+
+// Healthy reports whether the scenario is a control, which exits 0.
+func (s Scenario) Healthy() bool { return s.Cause[0] == "none" }
+
+// NeedsPython reports whether only a test with the build tag torch can play the scenario.
+func (s Scenario) NeedsPython() bool {
+	return s.Run[0] == "python" || len(s.Beside) > 0 && s.Beside[0] == "python"
+}
+
+// Play runs the scenario to its end behind the wrapper, such as cudaguard and "exec", with any job that
+// goes beside it. Its variables, the cards' sizes among them, stay set on the machine. To change one,
+// change s.Env first.
+func (m *Machine) Play(s Scenario, wrapper ...string) Result {
+	m.t.Helper()
+	for name, value := range s.Env {
+		m.Setenv(name, value)
+	}
+	if len(s.Beside) > 0 {
+		beside := m.commandLine(s.Dir, s.Beside)
+		cmd := m.Command(beside[0], beside[1:]...)
+		cmd.Env = append(cmd.Env, "LD_PRELOAD=")
+		defer m.Start(cmd)()
+	}
+	line := slices.Concat(wrapper, m.commandLine(s.Dir, s.Run))
+	return m.Run(line[0], line[1:]...)
+}
+
+func (m *Machine) commandLine(dir string, run []string) []string {
+	m.t.Helper()
+	file := filepath.Join(dir, run[1])
+	if run[0] == "python" {
+		return append([]string{Python(m.t), file}, run[2:]...)
+	}
+	return append([]string{Compile(m.t, file)}, run[2:]...)
+}
