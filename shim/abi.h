@@ -1,6 +1,6 @@
 // The layout of the two files that a guarded process shares with the outside: its segment, and its
 // job's file. This is their only definition; Go reads them through cgo. Both are little-endian, and
-// the same on every supported machine. docs/formats.md explains the protocols.
+// the same on every supported machine. docs/segments.md explains the protocols.
 #pragma once
 #include <stdint.h>
 
@@ -172,7 +172,8 @@ struct cg_segment {
     uint64_t seq; // the last event published
     uint64_t failures, refusals, crossings;
     uint32_t frozen[CG_FROZEN + 1]; // 1 + an index in copies, or 0
-    uint64_t reserved[2];
+    uint64_t exited_at;             // CLOCK_MONOTONIC when exit() was called, or 0
+    uint64_t reserved;
     struct cg_table tables[CG_TABLES];
     struct cg_copy copies[CG_COPIES];
     struct cg_card cards[CG_MAX_CARDS];

@@ -1,0 +1,171 @@
+// Package cgo is the Go side of the boundary with the library that runs inside a job. It provides that
+// library, reads the segments that it writes, and changes the limits in a job's file.
+package cgo
+
+// The build cache does not watch a header outside the package. It is rebuilt with abi.h all the same,
+// because it imports package shim, which embeds the header.
+
+// #include "../shim/abi.h"
+import "C"
+
+import (
+	"unsafe"
+
+	"github.com/cudaguard/cudaguard/store"
+)
+
+// Version is the version of the layout that this build reads and its library writes.
+const Version = C.CG_ABI_VERSION
+
+// MaxCards is how many cards a process can use, and NoCard the card of memory that none holds.
+const (
+	MaxCards = C.CG_MAX_CARDS
+	NoCard   = C.CG_NO_CARD
+)
+
+// Event is a row of the ring or of the ledger, laid out as struct cg_event so that it is read in place.
+// Times are nanoseconds on the process's CLOCK_MONOTONIC.
+type Event struct {
+	Seq, Time, Born, Address, Bytes uint64
+	Slot, Stack, Padding            uint32
+	Stream, FreedOn, Thread         uint16
+	Op                              store.Op
+	Layer                           store.Layer
+	Kind                            store.Kind
+	Card                            uint8
+	Flags                           store.Flags
+	_                               uint8
+}
+
+// Tally is the running totals of one layer of a card or stream, laid out as struct cg_tally.
+type Tally struct {
+	LiveBytes, PeakBytes, Allocations, Frees uint64
+}
+
+// FrameKind says what a Frame stands for.
+type FrameKind uint32
+
+// The kinds of frame.
+const (
+	NativeFrame   FrameKind = C.CG_NATIVE
+	PythonFrame   FrameKind = C.CG_PYTHON
+	BackwardFrame FrameKind = C.CG_BACKWARD
+	CallFrame     FrameKind = C.CG_CALL
+	LabelFrame    FrameKind = C.CG_LABEL
+)
+
+// StreamKind says what sort of stream a row stands for.
+type StreamKind uint8
+
+// The kinds of stream.
+const (
+	NoStream        StreamKind = C.CG_NO_STREAM
+	LegacyStream    StreamKind = C.CG_LEGACY_STREAM
+	PerThreadStream StreamKind = C.CG_PER_THREAD_STREAM
+	CreatedStream   StreamKind = C.CG_CREATED_STREAM
+)
+
+// Moment names a frozen live set.
+type Moment int
+
+// The moments at which the library freezes the live set.
+const (
+	FirstFailure Moment = C.CG_FIRST_FAILURE
+	LastFailure  Moment = C.CG_LAST_FAILURE
+	LastCrossing Moment = C.CG_LAST_CROSSING
+)
+
+// Missing is a set of things that a record lacks.
+type Missing uint32
+
+// What a record can lack.
+const (
+	MissingBlocks  Missing = C.CG_MISSING_BLOCKS
+	MissingStacks  Missing = C.CG_MISSING_STACKS
+	MissingDepth   Missing = C.CG_MISSING_DEPTH
+	MissingStreams Missing = C.CG_MISSING_STREAMS
+	MissingCards   Missing = C.CG_MISSING_CARDS
+	MissingSpace   Missing = C.CG_MISSING_SPACE
+	MissingShare   Missing = C.CG_MISSING_SHARE
+)
+
+type (
+	rawHeader = C.struct_cg_segment
+	rawTable  = C.struct_cg_table
+	rawCopy   = C.struct_cg_copy
+	rawFrame  = C.struct_cg_frame
+	rawStream = C.struct_cg_stream
+	rawFact   = C.struct_cg_fact
+	rawTally  = C.struct_cg_tally
+	rawEvent  = C.struct_cg_event
+	rawJob    = C.struct_cg_job
+)
+
+const (
+	segmentMagic = C.CG_SEGMENT_MAGIC
+	jobMagic     = C.CG_JOB_MAGIC
+	policyBytes  = C.CG_POLICY_BYTES
+	policyLock   = C.CG_MAX_SHARES
+
+	ringTable    = C.CG_RING
+	ledgerTable  = C.CG_LEDGER
+	framesTable  = C.CG_FRAMES
+	stringsTable = C.CG_STRINGS
+	streamsTable = C.CG_STREAMS
+	factsTable   = C.CG_FACTS
+	copyTable    = C.CG_COPY
+
+	knownFlags = C.CG_GRAD | C.CG_IN_BACKWARD | C.CG_GRAPH | C.CG_REFUSED | C.CG_FRAMEWORK | C.CG_CONTEXT
+)
+
+// Each difference must be zero, or this does not compile.
+var _ = [1]struct{}{}[0|
+	(unsafe.Sizeof(Event{})^unsafe.Sizeof(rawEvent{}))|
+	(unsafe.Offsetof(Event{}.Seq)^unsafe.Offsetof(rawEvent{}.seq))|
+	(unsafe.Offsetof(Event{}.Time)^unsafe.Offsetof(rawEvent{}.time))|
+	(unsafe.Offsetof(Event{}.Born)^unsafe.Offsetof(rawEvent{}.born))|
+	(unsafe.Offsetof(Event{}.Address)^unsafe.Offsetof(rawEvent{}.address))|
+	(unsafe.Offsetof(Event{}.Bytes)^unsafe.Offsetof(rawEvent{}.bytes))|
+	(unsafe.Offsetof(Event{}.Slot)^unsafe.Offsetof(rawEvent{}.slot))|
+	(unsafe.Offsetof(Event{}.Stack)^unsafe.Offsetof(rawEvent{}.stack))|
+	(unsafe.Offsetof(Event{}.Padding)^unsafe.Offsetof(rawEvent{}.padding))|
+	(unsafe.Offsetof(Event{}.Stream)^unsafe.Offsetof(rawEvent{}.stream))|
+	(unsafe.Offsetof(Event{}.FreedOn)^unsafe.Offsetof(rawEvent{}.freed_on))|
+	(unsafe.Offsetof(Event{}.Thread)^unsafe.Offsetof(rawEvent{}.thread))|
+	(unsafe.Offsetof(Event{}.Op)^unsafe.Offsetof(rawEvent{}.op))|
+	(unsafe.Offsetof(Event{}.Layer)^unsafe.Offsetof(rawEvent{}.layer))|
+	(unsafe.Offsetof(Event{}.Kind)^unsafe.Offsetof(rawEvent{}.kind))|
+	(unsafe.Offsetof(Event{}.Card)^unsafe.Offsetof(rawEvent{}.card))|
+	(unsafe.Offsetof(Event{}.Flags)^unsafe.Offsetof(rawEvent{}.flags))]
+
+// The library's numbers are the stored ones.
+var _ = [1]struct{}{}[0|
+	int(store.Alloc^C.CG_ALLOC)|int(store.Free^C.CG_FREE)|int(store.Failure^C.CG_FAILURE)|
+	int(store.Crossing^C.CG_CROSSING)|int(store.Overhead^C.CG_OVERHEAD)|int(store.Limit^C.CG_LIMIT)|
+	int(store.StepMark^C.CG_STEP)|int(store.Enter^C.CG_ENTER)|int(store.Leave^C.CG_LEAVE)|
+	int(store.Driver^C.CG_DRIVER)|int(store.Tensor^C.CG_TENSOR)|
+	int(store.Device^C.CG_DEVICE)|int(store.Async^C.CG_ASYNC)|int(store.VMM^C.CG_VMM)|
+	int(store.Array^C.CG_ARRAY)|int(store.Managed^C.CG_MANAGED)|int(store.Pinned^C.CG_PINNED)|
+	int(store.Grad^C.CG_GRAD)|int(store.InBackward^C.CG_IN_BACKWARD)|int(store.Graph^C.CG_GRAPH)|
+	int(store.Refused^C.CG_REFUSED)|int(store.Framework^C.CG_FRAMEWORK)|int(store.Context^C.CG_CONTEXT)]
+
+// bytesOf returns the memory of rows, which must hold no pointers.
+func bytesOf[Row any](rows []Row) []byte {
+	var row Row
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(rows))), len(rows)*int(unsafe.Sizeof(row)))
+}
+
+func bytesAt[Value any](value *Value) []byte {
+	return bytesOf(unsafe.Slice(value, 1))
+}
+
+func eventOf(raw *rawEvent) Event {
+	return *(*Event)(unsafe.Pointer(raw))
+}
+
+func talliesOf(raw *[C.CG_LAYERS]rawTally) (layers [C.CG_LAYERS]Tally) {
+	for i, t := range raw {
+		layers[i] = Tally{uint64(t.live_bytes), uint64(t.peak_bytes), uint64(t.allocations), uint64(t.frees)}
+	}
+	return layers
+}
