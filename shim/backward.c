@@ -1,0 +1,207 @@
+//go:build shim
+
+// Backward passes run on autograd's own threads, which have no Python frames. So the stack that begins
+// each pass is noted on the way into Engine::execute, and a thread that allocates looks its pass up.
+#include "cpython.h"
+#include "torch.h"
+#include "unwind.h"
+#include <errno.h>
+#include <string.h>
+
+#define EXECUTE                                                                                              \
+    "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_"
+#define TASK_ID "_ZN5torch8autograd25get_current_graph_task_idEv"
+#define TASK_NODES "_ZN5torch8autograd37get_current_graph_task_nodes_in_graphEv"
+#define CURRENT_NODE "_ZN5torch8autograd16get_current_nodeEv"
+// CURRENT_NODE kept its name when its result changed from std::shared_ptr to c10::intrusive_ptr. This
+// function is never called: its name spells out that nodes are still held by libstdc++'s shared_ptr.
+#define NODES_ARE_SHARED                                                                                     \
+    "_ZN5torch8autograd6Engine23execute_with_graph_taskERKSt10shared_ptrINS0_9GraphTaskEES2_INS0_"           \
+    "4NodeEEONS0_11InputBufferE"
+
+enum {
+    MAX_PASSES = 128,
+    ROOTS_AFTER_NODES = 56, // in a GraphTask, from its set of nodes to its SmallVector of roots
+};
+
+// C++ returns both of these through a hidden pointer. C does so for anything longer than two words.
+struct vector {
+    const uintptr_t *begin, *end, *capacity;
+};
+
+struct shared_node {
+    const struct node {
+        const struct type_info {
+            const void *table;
+            const char *name;
+        } *const *table; // of virtual functions, which the type precedes
+    } * node;
+    struct {
+        const void *table;
+        int32_t owners;
+    } * counts;
+    uintptr_t unused;
+};
+
+// Written once, under the process's lock, before `running` first rises.
+static struct autograd {
+    int (*task_id)(void);
+    uintptr_t (*task_nodes)(void);
+    struct shared_node (*current_node)(void);
+} autograd;
+
+static bool attached;
+
+// Under the process's lock. An exception passes our hook unseen, since catching it would take C++'s
+// runtime. Its pass then stays here, where later ones outrank it, until the room is needed.
+static struct pass {
+    uint64_t order; // 0 for a free row
+    uintptr_t root; // its first node
+    uint32_t stack, epoch;
+} passes[MAX_PASSES];
+
+static uint64_t passes_begun;
+static uint32_t running; // rows in use; also read without the lock
+
+static CG_THREAD_LOCAL struct {
+    uint64_t stop; // as in struct cg_backward
+    int task;      // the last that this thread worked for, in the record `epoch`
+    uint32_t began, epoch;
+} thread;
+
+// The first node of the thread's task, or 0. It is only ever compared, so another layout does no harm.
+static uintptr_t root_of_task(void) {
+    uintptr_t nodes = autograd.task_nodes ? autograd.task_nodes() : 0;
+    uintptr_t roots;
+    uintptr_t root;
+    return nodes && cg_peek(nodes + ROOTS_AFTER_NODES, &roots) && cg_peek(roots, &root) ? root : 0;
+}
+
+// The stack of the latest pass with the task's root; failing that, of the latest pass.
+static __attribute__((noinline)) uint32_t stack_of_task(void) {
+    uintptr_t root = __atomic_load_n(&running, __ATOMIC_RELAXED) > 1 ? root_of_task() : 0;
+    uint32_t epoch = cg_epoch();
+    uint64_t best = 0;
+    uint32_t stack = 0;
+    cg_lock();
+    for (const struct pass *pass = passes; pass < passes + MAX_PASSES; pass++) {
+        uint64_t rank = pass->order | (uint64_t)(pass->root == root) << 63;
+        if (pass->order && pass->epoch == epoch && rank > best) {
+            best = rank;
+            stack = pass->stack;
+        }
+    }
+    cg_unlock();
+    return stack;
+}
+
+static const char *type_of_current_node(void) {
+    if (!autograd.current_node) return NULL;
+    struct shared_node current = autograd.current_node();
+    if (!current.node) return NULL;
+    // The engine owns the node too while it runs, so ours is never the last reference.
+    __atomic_sub_fetch(&current.counts->owners, 1, __ATOMIC_RELEASE);
+    return current.node->table[-1]->name;
+}
+
+void cg_find_backward(struct cg_backward *backward) {
+    *backward = (struct cg_backward){0};
+    if (!__atomic_load_n(&running, __ATOMIC_ACQUIRE)) return;
+    int task = autograd.task_id();
+    if (task == -1) return;
+    backward->inside = true;
+    if (!cg_stacks_wanted()) return;
+    if (CG_UNLIKELY(task != thread.task || thread.epoch != cg_epoch())) {
+        thread.task = task;
+        thread.epoch = cg_epoch();
+        thread.began = stack_of_task();
+    }
+    backward->began = thread.began;
+    backward->node = type_of_current_node();
+    backward->stop = thread.stop;
+}
+
+// A nested name is N, then each part after its length: N5torch8autograd9generated12SinBackward0E.
+const char *cg_node_name(const char *mangled, size_t *length) {
+    const char *name = "";
+    *length = 0;
+    const char *at = mangled ? mangled + strspn(mangled, "*N") : "";
+    while (*at >= '1' && *at <= '9') {
+        size_t declared = 0;
+        for (; *at >= '0' && *at <= '9'; at++) {
+            declared = declared * 10 + (*at - '0');
+        }
+        name = at;
+        *length = strnlen(name, declared);
+        at += *length;
+    }
+    // Every node that is written in Python has this one type, and its frames say more.
+    if (*length == strlen("PyNode") && memcmp(name, "PyNode", *length) == 0) *length = 0;
+    return name;
+}
+
+static bool attach(const void *near) {
+    if (!__atomic_load_n(&attached, __ATOMIC_ACQUIRE)) {
+        struct autograd found = {cg_next(TASK_ID, near), cg_next(TASK_NODES, near),
+                                 cg_next(NODES_ARE_SHARED, near) ? cg_next(CURRENT_NODE, near) : NULL};
+        cg_lock();
+        if (!__atomic_load_n(&attached, __ATOMIC_RELAXED)) autograd = found;
+        __atomic_store_n(&attached, true, __ATOMIC_RELEASE);
+        cg_unlock();
+    }
+    return autograd.task_id;
+}
+
+// Returns the pass's order, or 0 if it is not followed.
+static uint64_t begin_pass(const struct vector *roots, const struct cg_origin *origin) {
+    // Without a record, this is training on the CPU.
+    if (!cg_epoch() || !attach((const void *)origin->pc)) return 0;
+    struct pass pass = {.root = roots->begin < roots->end ? *roots->begin : 0, .epoch = cg_epoch()};
+    if (cg_stacks_wanted()) {
+        struct cg_backward outer;
+        cg_find_backward(&outer);
+        pass.stack = cg_stack(NULL, origin, &outer);
+        uintptr_t top = cg_python_top();
+        thread.stop = top ? cg_python_position(top) : 0;
+    }
+    cg_lock();
+    struct pass *oldest = passes;
+    for (struct pass *row = passes; row < passes + MAX_PASSES && oldest->order; row++) {
+        if (row->order < oldest->order) oldest = row;
+    }
+    if (!oldest->order) __atomic_add_fetch(&running, 1, __ATOMIC_RELEASE);
+    pass.order = ++passes_begun;
+    *oldest = pass;
+    cg_unlock();
+    return pass.order;
+}
+
+static void end_pass(uint64_t order) {
+    cg_lock();
+    for (struct pass *pass = passes; pass < passes + MAX_PASSES; pass++) {
+        if (pass->order != order) continue;
+        pass->order = 0;
+        __atomic_sub_fetch(&running, 1, __ATOMIC_RELAXED);
+        break;
+    }
+    cg_unlock();
+}
+
+CG_EXPORT struct vector cg_execute(void *engine, const struct vector *roots, const void *gradients,
+                                   bool keep_graph, bool create_graph, bool accumulate,
+                                   const void *outputs) __asm__(EXECUTE);
+
+struct vector cg_execute(void *engine, const struct vector *roots, const void *gradients, bool keep_graph,
+                         bool create_graph, bool accumulate, const void *outputs) {
+    static void *next;
+    struct cg_origin origin = CG_ORIGIN();
+    int saved = errno;
+    __typeof__(cg_execute) *real = cg_forward_to(&next, EXECUTE, origin.pc);
+    uint64_t outer_stop = thread.stop;
+    uint64_t order = begin_pass(roots, &origin);
+    errno = saved;
+    struct vector result = real(engine, roots, gradients, keep_graph, create_graph, accumulate, outputs);
+    if (order) end_pass(order);
+    thread.stop = outer_stop;
+    return result;
+}

@@ -1,0 +1,61 @@
+//go:build shim
+
+#include "site.h"
+#include "cpython.h"
+#include "memo.h"
+#include "module.h"
+#include "torch.h"
+#include "unwind.h"
+#include <errno.h>
+#include <string.h>
+
+// Every frame of every request is read and hashed. Only a hash that is new leads to names and locks.
+static struct cg_memo stacks;
+
+static uint32_t intern_named(enum cg_frame_kind kind, const char *name, size_t length, uint32_t caller) {
+    return cg_intern_frame(
+        &(struct cg_frame){.kind = kind, .caller = caller, .function = cg_intern_string(name, length)});
+}
+
+static __attribute__((noinline)) uint32_t intern(const char *call, const struct cg_origin *native,
+                                                 uintptr_t top, const struct cg_backward *backward) {
+    uint32_t stack = backward->began;
+    if (backward->inside) {
+        size_t length;
+        const char *node = cg_node_name(backward->node, &length);
+        stack = intern_named(CG_BACKWARD, node, length, stack);
+    }
+    if (top) stack = cg_python_intern(top, backward->stop, stack);
+    if (native) stack = cg_native_intern(native, stack);
+    if (call) stack = intern_named(CG_CALL, call, strlen(call), stack);
+    cg_python_describe();
+    return stack;
+}
+
+uint32_t cg_stack(const char *call, const struct cg_origin *origin, const struct cg_backward *backward) {
+    uint64_t hash = cg_mix((uintptr_t)call, cg_unloads() << 32 | cg_epoch());
+    if (backward->inside) hash = cg_mix(hash + backward->began, (uintptr_t)backward->node);
+    uintptr_t top = cg_python_top();
+    if (top) hash = cg_python_hash(top, backward->stop, hash);
+    bool native = call || !(top || (backward->inside && cg_python_attached()));
+    if (native) hash = cg_native_hash(origin, hash);
+
+    uint64_t stack;
+    if (CG_UNLIKELY(!cg_recall(&stacks, hash, &stack))) {
+        stack = intern(call, native ? origin : NULL, top, backward);
+        cg_remember(&stacks, hash, stack);
+    }
+    return stack;
+}
+
+struct cg_site cg_site_of_call(const char *call, const struct cg_origin *origin) {
+    int saved = errno;
+    struct cg_site site = {0};
+    struct cg_backward backward;
+    cg_find_backward(&backward);
+    if (backward.inside) site.flags = CG_IN_BACKWARD;
+    if (cg_in_torch_allocator(origin->pc)) site.flags |= cg_torch_driver_call(call, origin->pc);
+    if (cg_stacks_wanted()) site.stack = cg_stack(call, origin, &backward);
+    errno = saved;
+    return site;
+}
