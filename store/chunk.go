@@ -1,0 +1,244 @@
+package store
+
+import (
+	"encoding/binary"
+	"time"
+)
+
+// A chunk holds consecutive events, and is read without any other. Its coding makes each step of a loop
+// the same bytes as the step before, for zstd to remove, by saying nothing in absolute terms:
+//
+//   - Events are split into lanes, one for each process and card, so that ranks do not disturb each
+//     other's patterns.
+//   - A Free says how many allocations ago its block was made, and nothing else.
+//   - A size or an address says how long ago the lane last saw it. That still repeats when a step has
+//     new shapes, or the allocator swaps blocks around.
+//
+// docs/run-file.md has the layout.
+
+// maxChunkEvents is part of the format: readers refuse more.
+const maxChunkEvents = 1 << 18
+
+// The columns of a lane.
+const (
+	tokenColumn   = iota // one token for each event
+	sizeColumn           // how long ago the size was seen, or 0
+	placeColumn          // how long ago the address was seen, or 0
+	shapeColumn          // each new shape
+	numberColumn         // new sizes, and what follows a freerToken
+	addressColumn        // new addresses
+	birthColumn          // Birth and Born, where they are not implied
+	laneColumns
+)
+
+// The low two bits of a token say what the rest is.
+const (
+	shapeToken    = iota // an event spelled out: its shape's number, less the previous one's
+	nearFreeToken        // a Free: how many allocations ago
+	farFreeToken         // a Free: its allocation's number, less that of the previous far one
+	freerToken           // no event: the Thread and FreedOn of the Frees that follow have changed
+)
+
+// nearFree is the distance within which a block counts as a temporary. Blocks freed from further away
+// tend to go in the order that they came, or its reverse.
+const nearFree = 24
+
+// shape is the fields of an event that take few values.
+type shape struct {
+	stack   StackID
+	stream  StreamID
+	freedOn StreamID
+	padding uint32
+	thread  uint16
+	op      Op
+	layer   Layer
+	kind    Kind
+	flags   Flags
+	fresh   uint16 // 1 for an Alloc whose Birth and Born are its own Index and Time
+}
+
+func (s *shape) appendTo(out []byte) []byte {
+	for _, n := range [...]uint32{uint32(s.stack), uint32(s.stream), uint32(s.freedOn), s.padding, uint32(s.thread)} {
+		out = binary.AppendUvarint(out, uint64(n))
+	}
+	for _, n := range [...]uint8{uint8(s.op), uint8(s.layer), uint8(s.kind), uint8(s.flags), uint8(s.fresh)} {
+		out = binary.AppendUvarint(out, uint64(n))
+	}
+	return out
+}
+
+func readShape(in *input) shape {
+	return shape{
+		stack: StackID(in.uvarint()), stream: StreamID(in.uvarint()), freedOn: StreamID(in.uvarint()),
+		padding: uint32(in.uvarint()), thread: uint16(in.uvarint()), op: Op(in.uvarint()),
+		layer: Layer(in.uvarint()), kind: Kind(in.uvarint()), flags: Flags(in.uvarint()), fresh: uint16(in.uvarint()),
+	}
+}
+
+// lane is what the encoder and the decoder both remember of one process on one card.
+type lane struct {
+	process ProcessID
+	card    CardID
+	shapes  []shape
+	sizes   []uint64 // of each event spelled out
+	// edges has an address for each event: where an allocation ends, or a freed block began. Those are
+	// the places at which an allocator starts its next blocks.
+	edges []uint64
+
+	thread  uint16
+	freedOn StreamID
+
+	lastShape, lastFar, lastAddress, lastBirth, lastBorn uint64
+}
+
+func edgeOf(e *Event) uint64 {
+	if e.Op == Alloc {
+		return e.Address + e.Bytes
+	}
+	return e.Address
+}
+
+func millis(t time.Duration) uint64      { return uint64(t / time.Millisecond) }
+func fromMillis(ms uint64) time.Duration { return time.Duration(ms) * time.Millisecond }
+
+type laneDecoder struct {
+	lane
+	columns [laneColumns]input
+	allocs  []uint32 // where in the chunk each fresh Alloc is
+}
+
+// decodeChunk returns the events of a chunk's record, in `reuse` if that has room.
+func decodeChunk(r *record, reuse []Event) ([]Event, error) {
+	if r.count > maxChunkEvents {
+		return nil, errMalformed
+	}
+	lanes, order, times, err := splitChunk(r.payload)
+	if err != nil {
+		return nil, err
+	}
+	events := append(reuse[:0], make([]Event, r.count)...)
+	now, left := r.key.minor, uint64(0)
+	d := &lanes[0]
+	for i := range events {
+		if left == 0 {
+			times.difference(&now)
+			left = times.uvarint()
+		}
+		left--
+		if len(lanes) > 1 {
+			at := order.uvarint()
+			if at >= uint64(len(lanes)) {
+				return nil, errMalformed
+			}
+			d = &lanes[at]
+		}
+		if !d.decode(events, i, r.key.major+uint64(i), fromMillis(now)) {
+			return nil, errMalformed
+		}
+	}
+	bad := order.bad || times.bad
+	for i := range lanes {
+		for _, column := range lanes[i].columns {
+			bad = bad || column.bad || len(column.data) > 0
+		}
+	}
+	if bad {
+		return nil, errMalformed
+	}
+	return events, nil
+}
+
+func splitChunk(payload []byte) (lanes []laneDecoder, order, times input, err error) {
+	in := input{data: payload}
+	section := func() input {
+		plain, failure := decompressor().DecodeAll(in.bytes(), nil)
+		if failure != nil {
+			err = errMalformed
+		}
+		return input{data: plain}
+	}
+	names := input{data: in.bytes()}
+	for len(names.data) > 0 && !names.bad && len(lanes) < maxChunkEvents {
+		lanes = append(lanes, laneDecoder{lane: lane{process: ProcessID(names.uvarint()), card: CardID(names.uvarint())}})
+	}
+	order, times = section(), section()
+	for column := range laneColumns {
+		all := section()
+		for i := range lanes {
+			lanes[i].columns[column].data = all.bytes()
+		}
+		in.bad = in.bad || all.bad
+	}
+	if in.bad || names.bad || len(lanes) == 0 {
+		err = errMalformed
+	}
+	return lanes, order, times, err
+}
+
+// decode fills events[i], and reports whether the lane's columns made sense.
+func (d *laneDecoder) decode(events []Event, i int, index uint64, now time.Duration) bool {
+	e := &events[i]
+	token := d.columns[tokenColumn].uvarint()
+	if token == freerToken {
+		d.thread = uint16(d.columns[numberColumn].uvarint())
+		d.freedOn = StreamID(d.columns[numberColumn].uvarint())
+		token = d.columns[tokenColumn].uvarint()
+	}
+	var alloc uint64
+	switch token & 3 {
+	case shapeToken:
+		e.Index, e.Time = index, now
+		return d.decodeSpelled(e, uint32(i), token>>2)
+	case nearFreeToken:
+		alloc = uint64(len(d.allocs)) - token>>2
+	case farFreeToken:
+		d.lastFar += unzigzag(token >> 2)
+		alloc = d.lastFar
+	default:
+		return false
+	}
+	if alloc >= uint64(len(d.allocs)) {
+		return false
+	}
+	*e = events[d.allocs[alloc]]
+	e.Index, e.Time, e.Op, e.Thread, e.FreedOn = index, now, Free, d.thread, d.freedOn
+	d.edges = append(d.edges, e.Address)
+	return true
+}
+
+func (d *laneDecoder) decodeSpelled(e *Event, at uint32, step uint64) bool {
+	d.lastShape += unzigzag(step)
+	if d.lastShape == uint64(len(d.shapes)) {
+		d.shapes = append(d.shapes, readShape(&d.columns[shapeColumn]))
+	}
+	sizeAgo, placeAgo := d.columns[sizeColumn].uvarint(), d.columns[placeColumn].uvarint()
+	if d.lastShape >= uint64(len(d.shapes)) || sizeAgo > uint64(len(d.sizes)) || placeAgo > uint64(len(d.edges)) {
+		return false
+	}
+	s := &d.shapes[d.lastShape]
+	e.Process, e.Card = d.process, d.card
+	e.Stack, e.Stream, e.FreedOn, e.Padding, e.Thread = s.stack, s.stream, s.freedOn, s.padding, s.thread
+	e.Op, e.Layer, e.Kind, e.Flags = s.op, s.layer, s.kind, s.flags
+
+	if sizeAgo > 0 {
+		e.Bytes = d.sizes[len(d.sizes)-int(sizeAgo)]
+	} else {
+		e.Bytes = d.columns[numberColumn].uvarint()
+	}
+	if placeAgo > 0 {
+		e.Address = d.edges[len(d.edges)-int(placeAgo)]
+	} else {
+		e.Address = d.columns[addressColumn].difference(&d.lastAddress)
+	}
+	d.sizes = append(d.sizes, e.Bytes)
+	d.edges = append(d.edges, edgeOf(e))
+
+	if s.fresh != 0 {
+		e.Birth, e.Born = e.Index, e.Time
+		d.allocs = append(d.allocs, at)
+	} else {
+		e.Birth = d.columns[birthColumn].difference(&d.lastBirth)
+		e.Born = fromMillis(d.columns[birthColumn].difference(&d.lastBorn))
+	}
+	return true
+}

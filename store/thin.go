@@ -1,0 +1,238 @@
+package store
+
+import (
+	"cmp"
+	"math"
+	"math/bits"
+	"slices"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+)
+
+// A stretch is a checkpoint and the chunks up to the next. Thinning takes whole stretches' chunks, so a
+// moment can either be replayed exactly or not at all.
+type stretch struct {
+	Span
+	checkpoint *record // nil for the first
+	chunks     []*record
+	worth      worth
+}
+
+// worth says how late a stretch is thinned. Among equals the oldest goes first.
+type worth int
+
+const (
+	ordinary  worth = iota
+	leadUp          // the minutes before a failure or before now, and the lesser failures themselves
+	context         // the first steps and those just before a moment, which the diagnosis reads
+	opening         // the very start
+	essential       // the peak, the chief failures and the end: never thinned
+)
+
+const (
+	leadUpTime    = 5 * time.Minute
+	contextEvents = 300_000
+)
+
+// pins are the moments of a run that thinning spares.
+type pins struct {
+	peak     uint64
+	windDown uint64
+	chief    []Mark   // the first failure, the first final one, the latest, the latest crossing, and now
+	lesser   []uint64 // the other failures and crossings
+}
+
+func pinsOf(head *Head) pins {
+	summary := &head.Summary
+	p := pins{peak: summary.PeakIndex, windDown: cmp.Or(summary.WindDown, summary.Events)}
+	p.chief = append(p.chief, Mark{summary.Events, summary.Time})
+	final := slices.IndexFunc(head.Failures, func(e Episode) bool { return e.Outcome == Final })
+	for i, episode := range slices.Concat(head.Failures, head.Crossings) {
+		if i == 0 || i == final || i == len(head.Failures)-1 || i == len(head.Failures)+len(head.Crossings)-1 {
+			p.chief = append(p.chief, Mark{episode.Event.Index, episode.Event.Time})
+		} else {
+			p.lesser = append(p.lesser, episode.Event.Index)
+		}
+	}
+	return p
+}
+
+func (p *pins) worthOf(s Span) worth {
+	holds := func(index uint64) bool { return s.First <= index && index <= s.End }
+	precedes := func(index uint64) bool { return s.First <= index && index-min(index, contextEvents) < s.End }
+	anyChief := func(test func(Mark) bool) bool { return slices.ContainsFunc(p.chief, test) }
+	switch {
+	case holds(p.peak) || s.End >= p.windDown || anyChief(func(m Mark) bool { return holds(m.Index) }):
+		return essential
+	case s.First == 0:
+		return opening
+	case s.First < contextEvents || precedes(p.peak) || anyChief(func(m Mark) bool { return precedes(m.Index) }):
+		return context
+	case slices.ContainsFunc(p.lesser, holds),
+		anyChief(func(m Mark) bool { return s.From <= m.Time && m.Time-leadUpTime <= s.Until }):
+		return leadUp
+	}
+	return ordinary
+}
+
+func stretchesOf(chunks, checkpoints []*record, keep pins) []*stretch {
+	all := []*stretch{{}}
+	for _, checkpoint := range checkpoints {
+		all = append(all, &stretch{checkpoint: checkpoint, Span: Span{First: checkpoint.key.major, From: fromMillis(checkpoint.key.minor)}})
+	}
+	for i, s := range all {
+		next := uint64(math.MaxUint64)
+		if i+1 < len(all) {
+			next = all[i+1].First
+		}
+		s.End, s.Until = s.First, s.From
+		for ; len(chunks) > 0 && chunks[0].key.major < next; chunks = chunks[1:] {
+			s.chunks = append(s.chunks, chunks[0])
+			s.End, s.Until = chunks[0].key.major+chunks[0].count, fromMillis(chunks[0].last)
+		}
+		s.worth = keep.worthOf(s.Span)
+	}
+	return all
+}
+
+func bytesOf(records ...*record) (bytes uint64) {
+	for _, r := range records {
+		if r != nil {
+			bytes += labelBytes + uint64(r.size)
+		}
+	}
+	return bytes
+}
+
+// chooseThinning returns the chunks and checkpoints to drop so that the rest fit the budget. A quarter
+// of that may go to checkpoints without chunks: they hold every site's figures over the thinned time.
+func chooseThinning(chunks, checkpoints []*record, keep pins, budget uint64) (drop []*record) {
+	all := stretchesOf(chunks, checkpoints, keep)
+	var whole, bare []*stretch
+	var wholeBytes, bareBytes uint64
+	for _, s := range all {
+		if len(s.chunks) > 0 || s.worth == essential {
+			whole, wholeBytes = append(whole, s), wholeBytes+bytesOf(s.checkpoint)+bytesOf(s.chunks...)
+		} else if s.checkpoint != nil {
+			bare, bareBytes = append(bare, s), bareBytes+bytesOf(s.checkpoint)
+		}
+	}
+	slices.SortStableFunc(whole, func(a, b *stretch) int { return cmp.Compare(a.worth, b.worth) })
+	for _, s := range whole {
+		if wholeBytes+min(bareBytes, budget/4) <= budget || s.worth == essential {
+			break
+		}
+		drop = append(drop, s.chunks...)
+		wholeBytes -= bytesOf(s.checkpoint) + bytesOf(s.chunks...)
+		if s.checkpoint != nil {
+			bare, bareBytes = append(bare, s), bareBytes+bytesOf(s.checkpoint)
+		}
+	}
+
+	room := budget - min(budget, wholeBytes)
+	if bareBytes <= room {
+		return drop
+	}
+	// Spread what there is room for evenly over the run.
+	slices.SortFunc(bare, func(a, b *stretch) int { return cmp.Compare(a.First, b.First) })
+	fit := room / (bareBytes/uint64(len(bare)) + 1)
+	spacing := bare[len(bare)-1].First/max(fit, 1) + 1
+	kept := uint64(math.MaxUint64)
+	for _, s := range bare {
+		if size := bytesOf(s.checkpoint); s.First/spacing != kept && size <= room {
+			kept, room = s.First/spacing, room-size
+		} else {
+			drop = append(drop, s.checkpoint)
+		}
+	}
+	return drop
+}
+
+// thin deletes records until about `target` bytes of the file are in use.
+func (f file) thin(keep pins, target uint64) error {
+	_, used := f.sizes()
+	return f.Update(func(tx *bolt.Tx) error {
+		var lists [buckets][]*record
+		var total uint64
+		for which := range buckets {
+			var err error
+			if lists[which], err = f.labels(tx, which); err != nil {
+				return err
+			}
+			total += bytesOf(lists[which]...)
+		}
+		// Pages are not filled to the brim, so records get the share of the target that they have now.
+		budget := uint64(float64(target) * float64(total) / float64(max(used, total)))
+		fixed := total - bytesOf(lists[chunkBucket]...) - bytesOf(lists[checkpointBucket]...)
+		if bytesOf(lists[stepBucket]...) > budget/4 {
+			saved, err := thinSteps(tx, lists[stepBucket])
+			if err != nil {
+				return err
+			}
+			fixed -= min(fixed, saved)
+		}
+		for _, r := range chooseThinning(lists[chunkBucket], lists[checkpointBucket], keep, budget-min(budget, fixed)) {
+			if err := put(tx, r); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// thinSteps at least halves the rows in the middle of each process's steps, and returns the bytes saved.
+func thinSteps(tx *bolt.Tx, pages []*record) (saved uint64, err error) {
+	const first, last = 1, 3 // pages that stay whole; the last may still be filling
+	for len(pages) > 0 && err == nil {
+		n := 1
+		for n < len(pages) && pages[n].key.major == pages[0].key.major {
+			n++
+		}
+		if n > first+last {
+			var written uint64
+			middle := pages[first : n-last]
+			written, err = strideSteps(tx, middle)
+			saved += bytesOf(middle...) - min(written, bytesOf(middle...))
+		}
+		pages = pages[n:]
+	}
+	return saved, err
+}
+
+// strideSteps keeps the row with the highest peak out of every so many, at one stride for all the pages.
+func strideSteps(tx *bolt.Tx, pages []*record) (written uint64, err error) {
+	var count uint64
+	for _, page := range pages {
+		count += page.count
+	}
+	stride := uint64(2) << bits.Len64((pages[len(pages)-1].last-pages[0].key.minor)/max(count, 1))
+	var kept []Step
+	var changes []*record
+	write := func() {
+		changes = append(changes, stepRecord(kept))
+		written += labelBytes + uint64(len(changes[len(changes)-1].payload))
+		kept = nil
+	}
+	for _, page := range pages {
+		var rows []Step
+		if err := getValue(tx, page.key, &rows); err != nil {
+			return 0, err
+		}
+		for _, row := range rows {
+			if n := len(kept); n > 0 && kept[n-1].Row/stride == row.Row/stride {
+				if row.Highest().Peak > kept[n-1].Highest().Peak {
+					kept[n-1] = row
+				}
+				continue
+			}
+			if len(kept) == stepPageRows {
+				write()
+			}
+			kept = append(kept, row)
+		}
+	}
+	write()
+	// The pages are only labels, so putting them deletes them.
+	return written, putAll(tx, slices.Concat(pages, changes))
+}
