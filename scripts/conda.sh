@@ -34,7 +34,9 @@ install_once() {
 }
 
 conda_create() {
-    micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@"
+    local log
+    log=$(micromamba create --yes --prefix "$prefix" --override-channels --channel conda-forge "$@" 2>&1) ||
+        die "micromamba could not install $*:"$'\n'"$(tail -n 25 <<<"$log")"
 }
 
 exported_functions() {

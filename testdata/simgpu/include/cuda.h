@@ -201,6 +201,16 @@ CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream);
 CUresult cuDeviceGraphMemTrim(CUdevice device);
 CUresult cuDeviceGetGraphMemAttribute(CUdevice device, CUgraphMem_attribute attribute, void *value);
 
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+static inline CUresult cuGetProcAddress_v2_ptsz(const char *name, void **function, int version,
+                                                cuuint64_t flags, CUdriverProcAddressQueryResult *status) {
+    return cuGetProcAddress(name, function, version,
+                            flags ? flags : (cuuint64_t)CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM,
+                            status);
+}
+#define cuGetProcAddress_v2 cuGetProcAddress_v2_ptsz
+#endif
+
 #ifdef __cplusplus
 }
 #endif
