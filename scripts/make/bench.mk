@@ -1,0 +1,4 @@
+.PHONY: bench
+bench: ## Measure what cudaguard costs; GROUPS="driver start" picks some rows
+	@scripts/install-torch.sh >/dev/null
+	go run ./bench $(GROUPS)
