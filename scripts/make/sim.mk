@@ -1,6 +1,6 @@
 # The simulated GPU, and the real software that runs on it.
 
-.PHONY: sim test-sim test-torch check-headers
+.PHONY: sim test-sim test-torch check-headers check-labels
 
 # The packages that have tests under a build tag. `./...` leaves out testdata, so they are named.
 tagged = $(sort $(dir $(shell grep -rlE --include='*_test.go' --exclude-dir=build '^//go:build .*\b$(1)\b' .)))
@@ -21,3 +21,7 @@ check-headers: ## Compare our declarations of CUDA and NVML with NVIDIA's header
 		$(addprefix testdata/simgpu/include/,cuda.h cuda_runtime_api.h nvml.h) && \
 	go run ./scripts/checkheaders -nvidia "$$toolkit/include" -partial CUmemAllocationProp,CUmemPoolProps \
 		$(wildcard shim/cuda.h)
+
+check-labels: ## Run the second set of scenarios before and after their fixes
+	scripts/install-torch.sh
+	go test -tags labels -run TestLabels ./testdata/rig

@@ -12,13 +12,14 @@ import (
 // expected.json, whose fields testdata/scenarios/README.md describes.
 type Scenario struct {
 	Name   string
-	Run    []string // "python" or "c", a file, and its arguments
+	Run    []string // "python", "c" or "c++", a file, and its arguments
 	Beside []string
 	Env    map[string]string
 	Cause  []string
 	Lines  []string
 	Why    string
 	Fix    string
+	Patch  []string // the fix, as a text in the file and its replacement
 	Thread int
 	Source string
 
