@@ -27,17 +27,19 @@ type stackPageBuilder struct {
 	page   stackPage
 	frames map[Frame]uint32
 	nodes  map[stackNode]uint32
+	places map[StackID]int
 }
 
 func (b *stackPageBuilder) add(id StackID, stack Stack) {
 	if b.frames == nil {
-		b.frames, b.nodes = map[Frame]uint32{}, map[stackNode]uint32{}
+		b.frames, b.nodes, b.places = map[Frame]uint32{}, map[stackNode]uint32{}, map[StackID]int{}
 	}
 	var at uint32
 	for _, frame := range slices.Backward(stack.Frames) {
 		node := stackNode{at, intern(b.frames, &b.page.Frames, frame)}
 		at = intern(b.nodes, &b.page.Nodes, node) + 1
 	}
+	b.places[id] = len(b.page.Stacks)
 	b.page.Stacks = append(b.page.Stacks, stackEntry{id, at, stack.Call, stack.Key})
 }
 
@@ -58,6 +60,19 @@ func (p *stackPage) valid() bool {
 		}
 	}
 	return !slices.ContainsFunc(p.Stacks, func(entry stackEntry) bool { return int(entry.Node) > len(p.Nodes) })
+}
+
+func (p *stackPage) spell(entry *stackEntry) Stack {
+	stack := Stack{Call: entry.Call, Key: entry.Key}
+	depth := 0
+	for at := entry.Node; at != 0; at = p.Nodes[at-1].Caller {
+		depth++
+	}
+	stack.Frames = slices.Grow(stack.Frames, depth)
+	for at := entry.Node; at != 0; at = p.Nodes[at-1].Caller {
+		stack.Frames = append(stack.Frames, p.Frames[p.Nodes[at-1].Frame])
+	}
+	return stack
 }
 
 // stackTable spells out stacks only as they are asked for: together they can be a hundred times the tree.
@@ -104,15 +119,7 @@ func (r *Reader) Stack(id StackID) *Stack {
 	}
 	stack := new(Stack)
 	if place, known := table.places[id]; known {
-		stack.Call, stack.Key = place.entry.Call, place.entry.Key
-		nodes, depth := place.page.Nodes, 0
-		for at := place.entry.Node; at != 0; at = nodes[at-1].Caller {
-			depth++
-		}
-		stack.Frames = slices.Grow(stack.Frames, depth)
-		for at := place.entry.Node; at != 0; at = nodes[at-1].Caller {
-			stack.Frames = append(stack.Frames, place.page.Frames[nodes[at-1].Frame])
-		}
+		*stack = place.page.spell(place.entry)
 	}
 	if len(table.recent) >= maxRecentStacks {
 		clear(table.recent)

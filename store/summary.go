@@ -1,6 +1,9 @@
 package store
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // The names of the fields in this package's stored types are part of the file format: see columns.go.
 
@@ -152,16 +155,18 @@ type Summary struct {
 	Cards  []CardTally   // after the last one
 
 	// The peak is the last time that the most was in use on all cards together.
-	PeakIndex uint64 // the number of events up to and including the one that reached it
-	PeakTime  time.Duration
-	PeakBytes [3]uint64 // in use; and, to break ties, in driver blocks and in blocks of NoCard
+	PeakIndex   uint64 // the number of events up to and including the one that reached it
+	PeakTime    time.Duration
+	PeakProcess ProcessID
+	PeakBytes   [3]uint64 // in use; and, to break ties, in driver blocks and in blocks of NoCard
 
 	// WindDown is the Index of the first Exit after the last Alloc, or 0 if there is none.
 	WindDown uint64
 
-	Failures, Crossings uint64 // episodes, of which the first and the latest are kept
-	OutOfMemory         bool   // a failure is Final
-	Steps               uint64 // the highest Number of a step
+	Failures, Crossings uint64   // episodes, of which the first and the latest are kept
+	OutOfMemory         bool     // a failure is Final
+	StepKind            StepKind // the latest kind that any process has
+	Steps               uint64   // the highest Number of a step of that kind
 }
 
 // Header is what a listing needs to know of a run.
@@ -174,8 +179,23 @@ type Header struct {
 type Head struct {
 	Header
 	Failures, Crossings []Episode
+	Exits               []Event
 	Slices              []Slice // those still open
 	Cursor              []byte  // the collector's own
+}
+
+// Final returns the failure that the job died of, or nil. Where several processes failed within a minute
+// of the last to do so, as ranks do, it is the first of those.
+func (h *Head) Final() *Episode {
+	var final, last *Episode
+	for i := len(h.Failures) - 1; i >= 0; i-- {
+		if episode := &h.Failures[i]; episode.Outcome == Final {
+			if last = cmp.Or(last, episode); last.Event.Time-episode.Event.Time <= time.Minute {
+				final = episode
+			}
+		}
+	}
+	return final
 }
 
 // Span is a run's events from First up to but not including End, and the times between which they lie.

@@ -39,7 +39,7 @@ const (
 type pins struct {
 	peak     uint64
 	windDown uint64
-	chief    []Mark   // the first failure, the first final one, the latest, the latest crossing, and now
+	chief    []Mark   // the first failure, the final one, the latest, the latest crossing, and now
 	lesser   []uint64 // the other failures and crossings
 }
 
@@ -47,9 +47,9 @@ func pinsOf(head *Head) pins {
 	summary := &head.Summary
 	p := pins{peak: summary.PeakIndex, windDown: cmp.Or(summary.WindDown, summary.Events)}
 	p.chief = append(p.chief, Mark{summary.Events, summary.Time})
-	final := slices.IndexFunc(head.Failures, func(e Episode) bool { return e.Outcome == Final })
+	final := head.Final()
 	for i, episode := range slices.Concat(head.Failures, head.Crossings) {
-		if i == 0 || i == final || i == len(head.Failures)-1 || i == len(head.Failures)+len(head.Crossings)-1 {
+		if i == 0 || final != nil && episode == *final || i == len(head.Failures)-1 || i == len(head.Failures)+len(head.Crossings)-1 {
 			p.chief = append(p.chief, Mark{episode.Event.Index, episode.Event.Time})
 		} else {
 			p.lesser = append(p.lesser, episode.Event.Index)

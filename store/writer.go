@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 )
 
 // The bounds on the size of one run's file.
@@ -38,7 +39,8 @@ type Writer struct {
 	// What has been sealed since the last checkpoint, and what that checkpoint took.
 	since, checkpoint struct{ rows, bytes uint64 }
 
-	stacks     stackPageBuilder
+	stacks     stackPageBuilder // since the last commit
+	allStacks  stackPageBuilder
 	stackPages uint64
 	steps      map[ProcessID]*openSteps
 	samples    series[Sample]
@@ -84,7 +86,10 @@ func Reopen(r *Reader, options Options) (*Writer, error) {
 		w.since.rows -= marks[len(marks)-1].Index
 	}
 	w.stackPages = uint64(len(r.records[stackBucket]))
-	for _, page := range append(r.records[sampleBucket], r.records[sliceBucket]...) {
+	for _, id := range r.StackIDs() {
+		w.allStacks.add(id, *r.Stack(id))
+	}
+	for _, page := range slices.Concat(r.records[sampleBucket], r.records[sliceBucket]) {
 		w.staged.add(&record{key: page.key})
 	}
 	for _, sample := range samples {
@@ -172,7 +177,19 @@ func (w *Writer) Checkpoint(state *Checkpoint) {
 }
 
 // AddStack stores a stack, in place of any with the same id.
-func (w *Writer) AddStack(id StackID, stack Stack) { w.stacks.add(id, stack) }
+func (w *Writer) AddStack(id StackID, stack Stack) {
+	w.stacks.add(id, stack)
+	w.allStacks.add(id, stack)
+}
+
+// Stack returns a stack of the run. One that it lacks is empty.
+func (w *Writer) Stack(id StackID) Stack {
+	at, known := w.allStacks.places[id]
+	if !known {
+		return Stack{}
+	}
+	return w.allStacks.page.spell(&w.allStacks.page.Stacks[at])
+}
 
 // AddSample stores NVML's view of a card.
 func (w *Writer) AddSample(sample Sample) { w.samples.add(sample, w.staged) }

@@ -1,0 +1,231 @@
+package replay
+
+import (
+	"slices"
+
+	"github.com/cudaguard/cudaguard/control/steps"
+	"github.com/cudaguard/cudaguard/store"
+)
+
+// Recorder writes a run as it happens. Only Sync, Close and Abandon wait for the file. It is for one
+// goroutine at a time.
+type Recorder struct {
+	// OnStep, if set, is given each row of steps as it is found.
+	OnStep func(store.Step)
+
+	writer    *store.Writer
+	state     *State
+	finder    *steps.Finder
+	timeline  timeline
+	summary   store.Summary
+	failures  episodes
+	crossings episodes
+	exits     []store.Event
+}
+
+// Create begins a run in a store. It chooses the ID if the run has none.
+func Create(dir string, run store.Run, options store.Options) (*Recorder, error) {
+	writer, err := store.Create(dir, run, options)
+	if err != nil {
+		return nil, err
+	}
+	return newRecorder(writer, new(State)), nil
+}
+
+// Resume goes on with an unfinished run from its last commit, which it also returns. The caller sees to
+// it that the run has no other Recorder.
+func Resume(path string, options store.Options) (*Recorder, *Run, error) {
+	old, err := Open(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	state, err := old.At(old.Summary.Events)
+	var writer *store.Writer
+	if err == nil {
+		writer, err = store.Reopen(old.Reader, options)
+	}
+	if err != nil {
+		_ = old.Close()
+		return nil, nil, err
+	}
+	r := newRecorder(writer, state)
+	r.summary = old.Summary
+	r.failures = resumeEpisodes(old.Failures, old.Summary.Failures)
+	r.crossings = resumeEpisodes(old.Crossings, old.Summary.Crossings)
+	r.exits = slices.Clone(old.Head.Exits)
+	resumed := map[store.ProcessID]bool{}
+	for _, h := range state.holders {
+		if rows := old.Steps(h.Process); rows.Len() > 0 && !h.Exited && !resumed[h.Process] {
+			resumed[h.Process] = true
+			r.finder.Resume(*rows.At(rows.Len() - 1))
+		}
+	}
+	for _, block := range state.Blocks() {
+		r.finder.Hold(&block)
+	}
+	return r, old, nil
+}
+
+func newRecorder(writer *store.Writer, state *State) *Recorder {
+	r := &Recorder{writer: writer, state: state, timeline: timeline{state: state, emit: writer.AddSlice}}
+	r.finder = steps.NewFinder(writer.Stack, r.step)
+	return r
+}
+
+// ID is the run's.
+func (r *Recorder) ID() string { return r.writer.ID() }
+
+// Path is the name of the run's file. Close changes it if the store could not take the end of the run.
+func (r *Recorder) Path() string { return r.writer.Path() }
+
+// State is the state after the events so far. It moves on with them, and the caller must not move it.
+func (r *Recorder) State() *State { return r.state }
+
+// Stack takes a stack before the events that name it. It may be given again, better resolved.
+func (r *Recorder) Stack(id store.StackID, stack store.Stack) { r.writer.AddStack(id, stack) }
+
+// Sample takes NVML's view of a card.
+func (r *Recorder) Sample(sample store.Sample) {
+	sample.Tenants = slices.Clone(sample.Tenants)
+	r.writer.AddSample(sample)
+}
+
+// Add takes the run's next events, and keeps no reference to them.
+func (r *Recorder) Add(events []store.Event) {
+	// Each stage makes its own pass, so a piece should stay in the processor's cache.
+	const piece = 1024
+	for len(events) > 0 {
+		some := events[:min(len(events), piece, r.writer.Room())]
+		events = events[len(some):]
+		exits := len(r.exits)
+		for i := range some {
+			r.follow(&some[i])
+		}
+		r.finder.Add(some)
+		for _, exit := range r.exits[exits:] {
+			r.writer.EndSteps(exit.Process)
+		}
+		if r.writer.Add(some) {
+			r.writer.Checkpoint(r.state.checkpoint())
+		}
+	}
+}
+
+func (r *Recorder) follow(e *store.Event) {
+	switch e.Op {
+	case store.Alloc, store.Free, store.Overhead:
+		r.timeline.before(e.Card, e.Time)
+		r.state.apply(e)
+		r.timeline.after(r.state.cardOf(e.Card), e)
+		if e.Op == store.Alloc {
+			r.allocated(e)
+		}
+		return
+	case store.Exit:
+		r.exited(e)
+		return
+	case store.Failure:
+		r.failures.fail(e)
+	case store.Crossing:
+		r.crossings.begin(e, store.Caught)
+	}
+	r.state.apply(e)
+}
+
+func (r *Recorder) allocated(e *store.Event) {
+	r.summary.WindDown = 0
+	if len(r.failures.watched) > 0 {
+		r.failures.allocated(e)
+	}
+	if r.state.inUse < r.summary.PeakBytes[0] {
+		return
+	}
+	level := [3]uint64{r.state.inUse, r.state.driver}
+	if host := r.state.cards[store.NoCard]; host != nil {
+		level[2] = host.InUse.Live
+	}
+	if slices.Compare(level[:], r.summary.PeakBytes[:]) >= 0 {
+		r.summary.PeakBytes, r.summary.PeakIndex = level, e.Index+1
+		r.summary.PeakTime, r.summary.PeakProcess = e.Time, e.Process
+	}
+}
+
+func (r *Recorder) exited(e *store.Event) {
+	if r.summary.WindDown == 0 {
+		r.summary.WindDown = e.Index
+	}
+	r.exits = append(r.exits, *e)
+	var cards []*card
+	for _, h := range r.state.holders {
+		if h.Process == e.Process {
+			cards = append(cards, h.card)
+			r.timeline.before(h.Card, e.Time)
+		}
+	}
+	r.state.apply(e)
+	for _, c := range cards {
+		r.timeline.after(c, e)
+	}
+}
+
+func (r *Recorder) step(step store.Step) {
+	r.writer.AddStep(step)
+	r.failures.stepped(&step)
+	if summary := &r.summary; step.Kind.Numbered() && step.Kind >= summary.StepKind {
+		if step.Kind > summary.StepKind {
+			summary.StepKind, summary.Steps = step.Kind, 0
+		}
+		summary.Steps = max(summary.Steps, step.Number)
+	}
+	if r.OnStep != nil {
+		r.OnStep(step)
+	}
+}
+
+// Correct takes a process's own totals after a Gap and its Restored events: the Card, Layers and Streams
+// of each holder, and the Stack, Allocations, Bytes and Largest of each stack.
+func (r *Recorder) Correct(process store.ProcessID, holders []store.Holder, stacks []store.StackTally) {
+	r.state.correct(process, holders, stacks)
+	// No event says this, so replay has to start again from here.
+	r.writer.Checkpoint(r.state.checkpoint())
+}
+
+// Failures returns the first and the latest episodes so far.
+func (r *Recorder) Failures() []store.Episode { return r.failures.values() }
+
+// Summary describes the run so far.
+func (r *Recorder) Summary() store.Summary {
+	summary := r.summary
+	summary.Events, summary.Time, summary.Cards = r.state.Index, r.state.Time, r.state.Cards()
+	summary.Failures, summary.Crossings = r.failures.count, r.crossings.count
+	summary.OutOfMemory = slices.ContainsFunc(r.failures.kept, func(e *store.Episode) bool { return e.Outcome == store.Final })
+	return summary
+}
+
+// Commit starts writing all that was given so far, in one transaction with the run as it now stands and
+// with the collector's cursor. It sets the stored run's ID and Events.
+func (r *Recorder) Commit(run store.Run, cursor []byte) {
+	run.ID, run.Events = r.ID(), r.state.Index
+	r.failures.excuse(run.Processes)
+	r.writer.Commit(&store.Head{
+		Header:   store.Header{Run: run, Summary: r.Summary()},
+		Failures: r.failures.values(), Crossings: r.crossings.values(),
+		Exits: r.exits, Slices: r.timeline.unfinished(), Cursor: cursor,
+	})
+}
+
+// Sync waits until the last Commit is on disk, or has failed.
+func (r *Recorder) Sync() error { return r.writer.Sync() }
+
+// Committed is the cursor of the last Commit that reached the disk.
+func (r *Recorder) Committed() []byte { return r.writer.Committed() }
+
+// Close finishes the steps, commits, and waits for that.
+func (r *Recorder) Close(run store.Run, cursor []byte) error {
+	r.finder.Close()
+	r.Commit(run, cursor)
+	return r.writer.Close()
+}
+
+// Abandon waits for the last Commit and stops, leaving the run for Resume.
+func (r *Recorder) Abandon() error { return r.writer.Close() }

@@ -1,0 +1,242 @@
+package replay
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/cudaguard/cudaguard/control/text"
+	"github.com/cudaguard/cudaguard/store"
+)
+
+// ErrThinned says that the events that lead to a moment are no longer in the run's file.
+var ErrThinned = errors.New("thinned")
+
+// Run is a stored run, which can be replayed to any moment. It is for one goroutine.
+type Run struct {
+	*store.Reader
+	// Running says that the job has not ended. Whoever opens the run sets it, since the file cannot tell.
+	Running bool
+}
+
+// Open opens a run file. The Run holds no lock on it between calls.
+func Open(path string) (*Run, error) {
+	reader, err := store.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	return &Run{Reader: reader}, nil
+}
+
+// Process describes a process of the run. Of one that the run does not know it gives only the ID.
+func (r *Run) Process(id store.ProcessID) *store.Process {
+	all := r.Run.Processes
+	if at := int(id) - 1; at >= 0 && at < len(all) && all[at].ID == id {
+		return &all[at]
+	}
+	if at := slices.IndexFunc(all, func(p store.Process) bool { return p.ID == id }); at >= 0 {
+		return &all[at]
+	}
+	return &store.Process{ID: id}
+}
+
+// Card describes a card. NoCard, or one that the run does not know, has no UUID and an Index of -1.
+func (r *Run) Card(id store.CardID) *store.Card {
+	if int(id) < len(r.Run.Cards) {
+		return &r.Run.Cards[id]
+	}
+	return &store.Card{Index: -1}
+}
+
+// Exits returns the run's Exit events. At of one's Index is what its process held as it went.
+func (r *Run) Exits() []store.Event { return r.Head.Exits }
+
+// Length is how long the run has lasted.
+func (r *Run) Length() time.Duration {
+	switch {
+	case r.Run.Started.IsZero():
+	case r.Running:
+		return max(r.Summary.Time, time.Since(r.Run.Started).Truncate(time.Millisecond))
+	case !r.Run.Ended.IsZero():
+		return max(r.Summary.Time, r.Run.Ended.Sub(r.Run.Started))
+	}
+	return r.Summary.Time
+}
+
+// At returns the state after the run's first n events, which is just before the event with that Index.
+func (r *Run) At(n uint64) (*State, error) {
+	n = min(n, r.Summary.Events)
+	marks := r.Checkpoints()
+	marks = marks[:sort.Search(len(marks), func(i int) bool { return marks[i].Index > n })]
+	state := new(State)
+	// A damaged checkpoint is no loss if the one before it, and the events between, are whole.
+	for _, mark := range slices.Backward(marks) {
+		if checkpoint, err := r.Checkpoint(mark); err == nil {
+			state = restore(checkpoint)
+			break
+		}
+	}
+	if err := r.advance(state, n, state.Apply); err != nil {
+		return nil, err
+	}
+	return state, nil
+}
+
+// advance has `apply` move a state on until n events lie behind it.
+func (r *Run) advance(state *State, n uint64, apply func([]store.Event)) error {
+	for events, err := range r.Events(state.Index, n) {
+		if err != nil {
+			return err
+		}
+		if events[0].Index != state.Index {
+			break
+		}
+		apply(events)
+	}
+	if state.Index != n {
+		return r.unreachable(r.nearest(n))
+	}
+	return nil
+}
+
+func (r *Run) unreachable(nearest store.Mark) error {
+	if r.Damaged {
+		return fmt.Errorf("%s is %w, and that moment is lost; try another with --at", r.Path(), store.ErrDamaged)
+	}
+	return fmt.Errorf("that moment was %w to keep the run's file small; the nearest that is kept is --at %s",
+		ErrThinned, text.Seconds(nearest.Time))
+}
+
+// nearest is the checkpoint closest to a moment, or the start.
+func (r *Run) nearest(n uint64) store.Mark {
+	distance := func(m store.Mark) uint64 { return max(m.Index, n) - min(m.Index, n) }
+	var best store.Mark
+	for _, mark := range r.Checkpoints() {
+		if distance(mark) < distance(best) {
+			best = mark
+		}
+	}
+	return best
+}
+
+// Near is At, but gives the nearest checkpoint for a moment that was thinned. The state's Index tells.
+func (r *Run) Near(n uint64) (*State, error) {
+	state, err := r.At(n)
+	if errors.Is(err, ErrThinned) {
+		return r.At(r.nearest(n).Index)
+	}
+	return state, err
+}
+
+// State returns the state at a moment.
+func (r *Run) State(moment Moment) (*State, error) {
+	if moment.Kind != AtEnd || r.Summary.WindDown == 0 {
+		return r.At(moment.Index)
+	}
+	// Nothing was allocated after the first of these processes went, so what they held all fits together.
+	state, err := r.At(r.Summary.WindDown)
+	if err != nil {
+		return nil, err
+	}
+	return state, r.advance(state, moment.Index, func(events []store.Event) {
+		for i := range events {
+			if e := &events[i]; e.Op == store.Exit {
+				state.Index, state.Time = e.Index+1, e.Time
+			} else {
+				state.apply(e)
+			}
+		}
+	})
+}
+
+// SamplesAround returns NVML's last view of a card up to a time, and its first after. Either may be nil.
+func (r *Run) SamplesAround(card store.CardID, t time.Duration) (before, after *store.Sample) {
+	samples := r.Samples()
+	for i := range samples {
+		switch sample := &samples[i]; {
+		case sample.Card != card:
+		case sample.Time <= t:
+			before = sample
+		default:
+			return before, sample
+		}
+	}
+	return before, nil
+}
+
+// OtherBytes is what processes outside the job held on a card at a moment, or store.Unknown.
+func (r *Run) OtherBytes(state *State, moment Moment, card store.CardID) uint64 {
+	// At a failure the library asked the driver what was free, which is exact and leaves only a subtraction.
+	if episode := moment.Episode; episode != nil && episode.Event.Card == card {
+		total, free := r.Card(card).TotalBytes, episode.Event.CardFree()
+		if total > 0 && total != store.Unknown && free <= total && state.Overhead(card) != store.Unknown {
+			return total - free - min(total-free, state.Card(card).Usage)
+		}
+	}
+	before, after := r.SamplesAround(card, moment.Time)
+	for _, sample := range []*store.Sample{before, after} {
+		if sample != nil && r.tellsApart(state, sample) {
+			return foreignBytes(sample)
+		}
+	}
+	return store.Unknown
+}
+
+// tellsApart reports whether a sample's unnamed tenants are certainly not the job's own processes.
+func (r *Run) tellsApart(state *State, sample *store.Sample) bool {
+	if !slices.ContainsFunc(sample.Tenants, func(t store.Tenant) bool { return t.Process == 0 }) && len(sample.Tenants) > 0 {
+		return true
+	}
+	for _, h := range state.present(sample.Card) {
+		listed := slices.ContainsFunc(sample.Tenants, func(t store.Tenant) bool { return t.Process == h.Process })
+		if !listed && r.Process(h.Process).Started <= sample.Time {
+			return false
+		}
+	}
+	return true
+}
+
+func foreignBytes(sample *store.Sample) (bytes uint64) {
+	if len(sample.Tenants) == 0 {
+		return sample.UsedBytes // a container is not shown its neighbours
+	}
+	for _, tenant := range sample.Tenants {
+		switch {
+		case tenant.Process != 0:
+		case tenant.Bytes == store.Unknown:
+			return store.Unknown
+		default:
+			bytes += tenant.Bytes
+		}
+	}
+	return bytes
+}
+
+// Notes returns sentences on all that the record lacks. They may hold the user's own text.
+func (r *Run) Notes() []string {
+	notes := slices.Clone(r.Run.Notes)
+	if r.Damaged {
+		notes = append(notes, "The run's file is damaged or cut short. This is what could be read, and it may stop before the run did.")
+	} else if r.Run.Ended.IsZero() && !r.Running {
+		notes = append(notes, fmt.Sprintf("The record is unfinished: it stops at %s.", text.Seconds(r.Summary.Time)))
+	}
+	if lost := r.Run.LostEvents; lost > 0 {
+		notes = append(notes, fmt.Sprintf("%s came faster than they were read, and were lost. The live set was put right after each gap.",
+			text.Plural(lost, "event")))
+	}
+	if spans := r.Thinned(); len(spans) > 0 {
+		var events uint64
+		for _, span := range spans {
+			events += span.End - span.First
+		}
+		fate := "thinned to keep the file within --max-size or the disk"
+		if r.Damaged {
+			fate = "thinned or damaged"
+		}
+		notes = append(notes, fmt.Sprintf("%s of %s, between %s and %s, were %s. The moments that remain are exact.",
+			text.Count(events), text.Plural(r.Summary.Events, "event"), text.Seconds(spans[0].From), text.Seconds(spans[len(spans)-1].Until), fate))
+	}
+	return notes
+}
