@@ -32,40 +32,6 @@ func Create(dir string, run store.Run, options store.Options) (*Recorder, error)
 	return newRecorder(writer, new(State)), nil
 }
 
-// Resume goes on with an unfinished run from its last commit, which it also returns. The caller sees to
-// it that the run has no other Recorder.
-func Resume(path string, options store.Options) (*Recorder, *Run, error) {
-	old, err := Open(path)
-	if err != nil {
-		return nil, nil, err
-	}
-	state, err := old.At(old.Summary.Events)
-	var writer *store.Writer
-	if err == nil {
-		writer, err = store.Reopen(old.Reader, options)
-	}
-	if err != nil {
-		_ = old.Close()
-		return nil, nil, err
-	}
-	r := newRecorder(writer, state)
-	r.summary = old.Summary
-	r.failures = resumeEpisodes(old.Failures, old.Summary.Failures)
-	r.crossings = resumeEpisodes(old.Crossings, old.Summary.Crossings)
-	r.exits = slices.Clone(old.Head.Exits)
-	resumed := map[store.ProcessID]bool{}
-	for _, h := range state.holders {
-		if rows := old.Steps(h.Process); rows.Len() > 0 && !h.Exited && !resumed[h.Process] {
-			resumed[h.Process] = true
-			r.finder.Resume(*rows.At(rows.Len() - 1))
-		}
-	}
-	for _, block := range state.Blocks() {
-		r.finder.Hold(&block)
-	}
-	return r, old, nil
-}
-
 func newRecorder(writer *store.Writer, state *State) *Recorder {
 	r := &Recorder{writer: writer, state: state, timeline: timeline{state: state, emit: writer.AddSlice}}
 	r.finder = steps.NewFinder(writer.Stack, r.step)
