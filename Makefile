@@ -1,0 +1,28 @@
+# `make help` lists the targets. Those beyond building and testing are in scripts/make.
+
+# go-nvml's headers warn about their own deprecated functions.
+export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
+
+.PHONY: all library bin/cudaguard test test-tools help clean
+
+all: bin/cudaguard ## Build bin/cudaguard, with the library embedded
+
+library:
+	@go run ./scripts/buildlib
+
+bin/cudaguard: library
+	go build -o $@ ./cmd/cudaguard
+
+test: library ## Run the tests that need only Go, a C compiler and make
+	go test ./...
+
+test-tools: library ## Also run those that need the programs in scripts/packages.txt
+	go test -tags tools ./...
+
+clean: ## Remove what was built
+	rm -rf bin build dist shim/prebuilt/*.so
+
+help: ## List the targets
+	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | sort | expand -t 16
+
+include $(wildcard scripts/make/*.mk)

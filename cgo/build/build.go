@@ -1,0 +1,107 @@
+// Package build makes libcudaguard.so, with the C compiler that $CC names.
+package build
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cudaguard/cudaguard/shim"
+)
+
+var compileFlags = []string{"-O2", "-std=gnu11", "-D_GNU_SOURCE", "-U_FORTIFY_SOURCE", "-fPIC", "-fvisibility=hidden", "-fexceptions"}
+
+// Before glibc 2.34 the loader's and the threads' functions live in libraries of their own, which a
+// newer linker would drop as unneeded. Binding at once keeps the loader off the job's small stacks.
+var linkFlags = []string{
+	"-shared", "-Wl,-soname,libcudaguard.so", "-Wl,-z,now,-z,relro,-z,nodelete,-z,noexecstack", "-Wl,-Bsymbolic",
+	"-Wl,--build-id", "-static-libgcc", "-Wl,--push-state,--no-as-needed", "-l:libdl.so.2", "-l:libpthread.so.0",
+	"-Wl,--pop-state",
+}
+
+// WithCgo has cgo compile the C of the module in the current folder, and links only those objects.
+func WithCgo(output string) error {
+	return withSources(func(dir string) error {
+		archive := filepath.Join(dir, "shim.a")
+		compile := exec.Command("go", "build", "-trimpath", "-tags", "shim", "-buildmode=c-archive", "-o", archive,
+			"github.com/cudaguard/cudaguard/shim/archive")
+		compile.Env = append(os.Environ(), "CGO_ENABLED=1", "CGO_CFLAGS="+strings.Join(compileFlags, " "))
+		if _, err := run(compile); err != nil {
+			return err
+		}
+		names, err := exportsIn(dir)
+		if err != nil {
+			return err
+		}
+		// The linker takes from an archive only what is asked for, which leaves the Go runtime behind.
+		var wanted []string
+		for _, name := range names {
+			wanted = append(wanted, "-Wl,--require-defined="+name)
+		}
+		_, err = run(compiler(slices.Concat(wanted, []string{archive, "-o", output}, linkFlags)...))
+		return err
+	})
+}
+
+// FromSources compiles the sources that this binary embeds, and needs neither Go nor a checkout.
+func FromSources(output string, extraFlags ...string) error {
+	return withSources(func(dir string) error {
+		sources, err := filepath.Glob(filepath.Join(dir, "*.c"))
+		if err != nil {
+			return err
+		}
+		_, err = run(compiler(slices.Concat(compileFlags, extraFlags, sources, []string{"-o", output}, linkFlags)...))
+		return err
+	})
+}
+
+// Exports lists the symbols that the library must export, and no others, sorted.
+func Exports() (names []string, err error) {
+	err = withSources(func(dir string) error {
+		names, err = exportsIn(dir)
+		return err
+	})
+	return names, err
+}
+
+func exportsIn(dir string) ([]string, error) {
+	const hook = "#define HOOK(name, ...) name\n"
+	list := compiler("-E", "-P", "-I", dir, "-x", "c", "-")
+	list.Stdin = strings.NewReader(hook + "#include \"driver.def\"\n" + hook + "#include \"runtime.def\"\n#include \"exports.txt\"\n")
+	text, err := run(list)
+	return slices.Sorted(slices.Values(strings.Fields(text))), err
+}
+
+func withSources(use func(dir string) error) error {
+	dir, err := os.MkdirTemp("", "cudaguard-build-")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	if err := os.CopyFS(dir, shim.Sources); err != nil {
+		return err
+	}
+	return use(dir)
+}
+
+func compiler(args ...string) *exec.Cmd {
+	words := strings.Fields(os.Getenv("CC"))
+	if len(words) == 0 {
+		words = []string{"cc"}
+	}
+	return exec.Command(words[0], append(words[1:], args...)...)
+}
+
+func run(cmd *exec.Cmd) (string, error) {
+	var complaints bytes.Buffer
+	cmd.Stderr = &complaints
+	output, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w\n%s", cmd.Args[0], err, bytes.TrimSpace(complaints.Bytes()))
+	}
+	return string(output), nil
+}

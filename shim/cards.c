@@ -1,0 +1,137 @@
+//go:build shim
+
+// Cards, known by UUID: CUDA_VISIBLE_DEVICES renumbers them for each process, and NVML ignores it.
+#include "core.h"
+#include "queries.h"
+#include <stdio.h>
+#include <string.h>
+
+struct identity {
+    uint8_t uuid[16];
+    char name[96];
+    int ordinal;
+    uint64_t total_bytes;
+    void *nvml;
+};
+
+static void format_uuid(const uint8_t uuid[16], const char *prefix, char text[CG_UUID_TEXT]) {
+    char *at = stpcpy(text, prefix);
+    for (int i = 0; i < 16; i++)
+        at += snprintf(at, 4, i == 4 || i == 6 || i == 8 || i == 10 ? "-%02x" : "%02x", uuid[i]);
+}
+
+static bool parse_uuid(const char *text, uint8_t uuid[16]) {
+    static const char digits[] = "0123456789abcdef";
+    int count = 0;
+    memset(uuid, 0, 16);
+    for (text = strchrnul(text, '-'); *text; text++) {
+        if (*text == '-') continue;
+        const char *digit = strchr(digits, *text);
+        if (!digit || count == 32) return false;
+        uuid[count / 2] = (uint8_t)(uuid[count / 2] << 4 | (digit - digits));
+        count++;
+    }
+    return count == 32;
+}
+
+static void *nvml_handle(const uint8_t uuid[16]) {
+    static const char *const prefixes[] = {"GPU-", "MIG-"};
+    for (size_t i = 0; i < CG_COUNT(prefixes); i++) {
+        char text[CG_UUID_TEXT];
+        void *handle = NULL;
+        format_uuid(uuid, prefixes[i], text);
+        if (cg_nvml()->nvmlDeviceGetHandleByUUID(text, &handle) == NVML_SUCCESS) return handle;
+    }
+    return NULL;
+}
+
+static uint8_t find(const uint8_t uuid[16]) {
+    for (uint32_t card = 0; card < CG_LOAD(cg.segment->card_count); card++)
+        if (!memcmp(cg.segment->cards[card].uuid, uuid, 16)) return (uint8_t)card;
+    return CG_NO_CARD;
+}
+
+static uint8_t add(const struct identity *identity) {
+    unsigned index;
+    if (!identity->nvml || cg_nvml()->nvmlDeviceGetIndex(identity->nvml, &index) != NVML_SUCCESS) index = -1U;
+    uint32_t name = cg_intern_string(identity->name, sizeof identity->name);
+
+    cg_lock();
+    uint8_t card = find(identity->uuid);
+    if (card == CG_NO_CARD && cg.segment->card_count < CG_MAX_CARDS) {
+        card = (uint8_t)cg.segment->card_count;
+        struct cg_card *shared = &cg.segment->cards[card];
+        *shared = (struct cg_card){.name = name,
+                                   .ordinal = identity->ordinal,
+                                   .index = (int32_t)index,
+                                   .total_bytes = identity->total_bytes,
+                                   .quota = CG_UNLIMITED,
+                                   .burst = CG_UNLIMITED,
+                                   .process_quota = CG_UNLIMITED};
+        memcpy(shared->uuid, identity->uuid, sizeof shared->uuid);
+        format_uuid(identity->uuid, "GPU-", cg.cards[card].uuid);
+        cg.cards[card].nvml = identity->nvml;
+        cg_job_attach(&cg.cards[card], identity->uuid);
+        CG_STORE(cg.segment->card_count, card + 1U);
+    } else if (card != CG_NO_CARD && identity->ordinal >= 0 && cg.segment->cards[card].ordinal < 0) {
+        // It was known from NVML, whose total includes what the driver keeps for itself.
+        cg.segment->cards[card].ordinal = identity->ordinal;
+        cg.segment->cards[card].total_bytes = identity->total_bytes;
+        CG_STORE(cg.cards[card].generation, 0);
+    }
+    cg_unlock();
+    if (card == CG_NO_CARD) cg_missing(CG_MISSING_CARDS);
+    return card;
+}
+
+static __attribute__((noinline)) uint8_t discover(int ordinal) {
+    const struct cg_driver *driver = cg_driver();
+    struct identity identity = {.ordinal = ordinal};
+    size_t total;
+    if (driver->cuDeviceTotalMem_v2(&total, ordinal) != CUDA_SUCCESS ||
+        (driver->cuDeviceGetUuid_v2(identity.uuid, ordinal) != CUDA_SUCCESS &&
+         driver->cuDeviceGetUuid(identity.uuid, ordinal) != CUDA_SUCCESS) ||
+        !cg_start())
+        return CG_NO_CARD;
+    driver->cuDeviceGetName(identity.name, sizeof identity.name, ordinal);
+    identity.total_bytes = total;
+    identity.nvml = nvml_handle(identity.uuid);
+    uint8_t card = add(&identity);
+    if (card != CG_NO_CARD) CG_STORE(cg.card_of[ordinal], card + 1);
+    return card;
+}
+
+uint8_t cg_card_of_ordinal(int ordinal) {
+    if ((unsigned)ordinal >= CG_MAX_ORDINALS) return CG_NO_CARD;
+    uint8_t known = CG_LOAD(cg.card_of[ordinal]);
+    return CG_LIKELY(known) ? known - 1 : discover(ordinal);
+}
+
+uint8_t cg_card_of_nvml(void *device, uint64_t total_bytes) {
+    struct identity identity = {.ordinal = -1, .total_bytes = total_bytes, .nvml = device};
+    char text[96];
+    if (!cg_start() || cg_nvml()->nvmlDeviceGetUUID(device, text, sizeof text) != NVML_SUCCESS ||
+        !parse_uuid(text, identity.uuid))
+        return CG_NO_CARD;
+    uint8_t card = find(identity.uuid);
+    if (card != CG_NO_CARD) return card;
+    cg_nvml()->nvmlDeviceGetName(device, identity.name, sizeof identity.name);
+    return add(&identity);
+}
+
+uint64_t cg_card_free_bytes(uint8_t card) {
+    const struct cg_driver *driver = cg_driver();
+    CUdevice current;
+    if (driver->cuCtxGetDevice(&current) == CUDA_SUCCESS && cg_card_of_ordinal(current) == card) {
+        size_t available;
+        size_t total;
+        int mode = cg_relax_capture();
+        CUresult result = driver->cuMemGetInfo_v2(&available, &total);
+        cg_restore_capture(mode);
+        if (result == CUDA_SUCCESS) return available;
+    }
+    nvmlMemory_t memory;
+    void *handle = cg.cards[card].nvml;
+    return handle && cg_nvml()->nvmlDeviceGetMemoryInfo(handle, &memory) == NVML_SUCCESS ? memory.free
+                                                                                         : CG_UNKNOWN;
+}

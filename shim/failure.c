@@ -1,0 +1,91 @@
+//go:build shim
+
+// Failures and crossings. A program frees its memory while it unwinds, so the live set is copied at once.
+#include "core.h"
+
+static int unused_copy(void) {
+    _Static_assert((int)CG_COPIES > (int)CG_FROZEN, "one copy is always free to be written");
+    for (uint32_t copy = 0;; copy++) {
+        bool used = false;
+        for (int role = 0; role < CG_FROZEN; role++)
+            used = used || cg.segment->frozen[role] == copy + 1;
+        if (!used) return (int)copy;
+    }
+}
+
+// Returns 1 + the copy, or 0 if there is no room for one.
+static uint32_t freeze(const struct cg_event *cause) {
+    struct cg_segment *segment = cg.segment;
+    int index = unused_copy();
+    enum cg_table_id table = CG_COPY + index;
+    uint64_t most = segment->card_count;
+    for (int space = 0; space < CG_SPACES; space++)
+        most += cg.blocks[space].count;
+    if (!cg_table_grow(table, most)) return 0;
+
+    struct cg_copy *copy = &segment->copies[index];
+    __atomic_exchange_n(&copy->cause.seq, 0, __ATOMIC_SEQ_CST);
+    uint64_t rows = 0;
+    for (uint64_t slot = 0; slot < segment->tables[CG_LEDGER].count; slot++) {
+        const struct cg_event *block = cg_row(CG_LEDGER, slot);
+        if (block->seq) *(struct cg_event *)cg_row(table, rows++) = *block;
+    }
+    for (uint32_t card = 0; card < segment->card_count; card++)
+        *(struct cg_event *)cg_row(table, rows++) =
+            (struct cg_event){.op = CG_OVERHEAD,
+                              .time = cause->time,
+                              .card = (uint8_t)card,
+                              .bytes = segment->cards[card].context_bytes,
+                              .address = segment->cards[card].pool_bytes};
+    segment->tables[table].count = cg_max(segment->tables[table].count, rows);
+    struct cg_event unpublished = *cause;
+    unpublished.seq = 0;
+    *copy = (struct cg_copy){unpublished, rows};
+    CG_STORE(copy->cause.seq, cause->seq);
+    return (uint32_t)index + 1;
+}
+
+static void keep_failure(const struct cg_event *failure, uint32_t copy) {
+    struct cg_segment *segment = cg.segment;
+    // A framework's report outranks the driver failures that led to it: only it has the true request.
+    bool first = !segment->failures || (failure->layer == CG_TENSOR && cg_thread.made_first_failure);
+    if (first) cg_thread.made_first_failure = failure->layer == CG_DRIVER;
+    if (first && copy) CG_STORE(segment->frozen[CG_FIRST_FAILURE], copy);
+    if (copy) CG_STORE(segment->frozen[CG_LAST_FAILURE], copy);
+    segment->failures++;
+    if (failure->flags & CG_REFUSED) segment->refusals++;
+}
+
+static void point_to_record(const struct cg_event *failure) {
+    if (cg_setting_is_on("CUDAGUARD_CONTROLLED") || !cg.file_bytes) return;
+    const char *why = failure->flags & CG_REFUSED ? "was refused by the job's quota" : "failed";
+    cg_say("out of memory: a request for %s %s. The record is in %s; read it with: cudaguard dump %s",
+           failure->flags & CG_CONTEXT ? "a CUDA context" : cg_size_text(failure->bytes).text, why, cg.folder,
+           cg.folder);
+}
+
+void cg_record_incident(struct cg_event *incident, void *stream) {
+    uint8_t card = incident->card;
+    incident->address = CG_UNKNOWN;
+    if (card != CG_NO_CARD) {
+        cg_pools_refresh(card);
+        cg_overhead_refresh(card, CG_SECOND / 100);
+        incident->address = cg_card_free_bytes(card);
+        incident->born = cg_job_recount(card);
+    }
+    incident->time = cg_clock(CLOCK_MONOTONIC);
+
+    cg_lock();
+    incident->stream = cg_stream_row(stream, card);
+    cg_publish(incident);
+    uint32_t copy = freeze(incident);
+    if (incident->op == CG_FAILURE) {
+        keep_failure(incident, copy);
+    } else {
+        if (copy) CG_STORE(cg.segment->frozen[CG_LAST_CROSSING], copy);
+        cg.segment->crossings++;
+    }
+    bool first_failure = incident->op == CG_FAILURE && cg.segment->failures == 1;
+    cg_unlock();
+    if (first_failure) point_to_record(incident);
+}

@@ -1,0 +1,208 @@
+//go:build shim
+
+// The job's file: what its processes hold together, counted without any lock that one of them could
+// die or be stopped holding.
+//
+// Each process's share is the truth. A card's total is a cache that is never below their sum, because a
+// share is raised before the total and lowered after it. A kill between the two leaves the total too
+// high, which a recount mends before anything is refused.
+#include "core.h"
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define BYTES_MASK ((1ULL << CG_BYTES_BITS) - 1)
+#define NEXT_TAG (1ULL << CG_BYTES_BITS)
+
+enum { ENVIRONMENT_ROOM = 1 << 20, MOST_ANCESTORS = 64, RECOUNT_ATTEMPTS = 1000 };
+
+// Field `number` of /proc/PID/stat, counted as proc(5) does.
+static const char *stat_field(const char *stat, int number) {
+    const char *at = strrchr(stat, ')');
+    for (int field = 2; at && field < number; field++)
+        at = strchr(at + 1, ' ');
+    return at ? at + 1 : "";
+}
+
+static size_t read_proc(const char *pid, const char *name, char *text) {
+    char path[64];
+    (void)snprintf(path, sizeof path, "/proc/%s/%s", pid, name);
+    return cg_read_file(path, text, ENVIRONMENT_ROOM);
+}
+
+static bool was_started_with(const char *pid, const char *preload, char *text) {
+    const char *end = text + read_proc(pid, "environ", text);
+    for (const char *entry = text; entry < end; entry += strlen(entry) + 1)
+        if (!strncmp(entry, "LD_PRELOAD=", strlen("LD_PRELOAD=")))
+            return strstr(entry, preload) || strstr(entry, "cudaguard");
+    return false;
+}
+
+// Names the job after the oldest ancestor that was started with the library.
+static void name_after_tree(char *name, size_t room) {
+    (void)snprintf(name, room, "process %d at %llu", getpid(), (unsigned long long)cg.segment->started_unix);
+    char *text = cg_pages(ENVIRONMENT_ROOM);
+    const char *preload = cg_setting("LD_PRELOAD");
+    char space[48] = "";
+    if (readlink("/proc/self/ns/pid", space, sizeof space - 1) < 0) space[0] = '\0';
+    char pid[16] = "self";
+    for (int i = 0; text && i < MOST_ANCESTORS && read_proc(pid, "stat", text); i++) {
+        const char *started = stat_field(text, 22);
+        const char *parent = stat_field(text, 4);
+        (void)snprintf(name, room, "tree %.*s at %.*s in %s", (int)strcspn(text, " "), text,
+                       (int)strcspn(started, " "), started, space);
+        (void)snprintf(pid, sizeof pid, "%.*s", (int)strcspn(parent, " "), parent);
+        if (!preload || !was_started_with(pid, preload, text)) break;
+    }
+    cg_release_pages(text, ENVIRONMENT_ROOM);
+}
+
+static bool claim_share(struct cg_job *job, int fd) {
+    for (uint32_t share = 0; share < CG_MAX_SHARES; share++) {
+        if (!cg_file_lock(fd, share)) continue;
+        // A new tag, so that a recount that found the last owner dead cannot empty the share again.
+        for (int card = 0; card < CG_MAX_CARDS; card++)
+            CG_STORE(job->shares[share][card], (CG_LOAD(job->shares[share][card]) & ~BYTES_MASK) + NEXT_TAG);
+        uint32_t count = CG_LOAD(job->share_count);
+        while (count <= share && !CG_SWAP(job->share_count, &count, share + 1)) {
+        }
+        cg.share = share;
+        return true;
+    }
+    return false;
+}
+
+static bool is_readable(struct cg_job *job) {
+    uint32_t version = 0;
+    uint64_t magic = 0;
+    return (CG_SWAP(job->version, &version, CG_ABI_VERSION) || version == CG_ABI_VERSION) &&
+           (CG_SWAP(job->magic, &magic, CG_JOB_MAGIC) || magic == CG_JOB_MAGIC);
+}
+
+static bool join(const char *file_name) {
+    struct cg_file *file = &cg.job_file;
+    if (!cg.folder[0] || snprintf(file->path, sizeof file->path, "%s/%s", cg.folder, file_name) >= PATH_MAX)
+        return false;
+    int fd = cg_file_create(file, 0);
+    struct cg_job *job = fd < 0 ? NULL : cg_file_map(fd, 0, sizeof *job);
+    if (job && is_readable(job) && claim_share(job, fd)) {
+        cg_file_hold(file, fd, cg.share);
+        cg.job = job;
+        return true;
+    }
+    if (job) munmap(job, sizeof *job);
+    cg_close(fd);
+    return false;
+}
+
+void cg_job_join(void) {
+    char tree[128];
+    const char *name = cg_setting("CUDAGUARD_JOB");
+    if (name) cg_fact("job", name);
+    if (!name) {
+        name_after_tree(tree, sizeof tree);
+        name = tree;
+    }
+    char file_name[48];
+    (void)snprintf(file_name, sizeof file_name, "%016llx-%u.job",
+                   (unsigned long long)cg_hash(name, strlen(name)), geteuid());
+    cg_fact("job-file", file_name);
+    if (join(file_name)) return;
+    cg_missing(CG_MISSING_SHARE);
+    if (cg.file_bytes && cg_setting("CUDAGUARD_QUOTA"))
+        cg_say("cannot join the job's other processes in %s/%s, so this one is held to the quota alone",
+               cg.folder, file_name);
+}
+
+void cg_job_attach(struct cg_card_state *card, const uint8_t uuid[16]) {
+    uint64_t key = cg_hash(uuid, 16) | 1;
+    for (int i = 0; cg.job && i < CG_MAX_CARDS; i++) {
+        uint64_t found = 0;
+        if (!CG_SWAP(cg.job->cards[i].key, &found, key) && found != key) continue;
+        card->job = &cg.job->cards[i];
+        card->share = &cg.job->shares[cg.share][i];
+        return;
+    }
+    cg_missing(CG_MISSING_SHARE);
+    card->job = &card->own_job;
+    card->share = &card->own_share;
+}
+
+uint64_t cg_job_policy(char text[CG_POLICY_BYTES]) {
+    text[0] = '\0';
+    if (!cg.job) return 0;
+    uint64_t generation;
+    do {
+        generation = CG_LOAD(cg.job->generation);
+        memcpy(text, cg.job->policy[generation % 2], CG_POLICY_BYTES);
+    } while (__atomic_fetch_add(&cg.job->generation, 0, __ATOMIC_ACQ_REL) != generation);
+    text[CG_POLICY_BYTES - 1] = '\0';
+    return generation;
+}
+
+// Adds to a word's bytes unless they would pass `ceiling`, and `tag` to its tag. Never goes below zero.
+static inline bool add(uint64_t *word, int64_t bytes, uint64_t ceiling, uint64_t tag) {
+    uint64_t old = __atomic_load_n(word, __ATOMIC_RELAXED);
+    uint64_t sum;
+    do {
+        sum =
+            bytes < 0 ? cg_excess(old & BYTES_MASK, (uint64_t)-bytes) : (old & BYTES_MASK) + (uint64_t)bytes;
+        if (sum > ceiling) return false;
+    } while (!CG_SWAP(*word, &old, ((old & ~BYTES_MASK) + tag) | cg_min(sum, BYTES_MASK)));
+    return true;
+}
+
+bool cg_job_reserve(uint8_t card, uint64_t bytes, uint64_t ceiling, uint64_t process_ceiling) {
+    struct cg_card_state *state = &cg.cards[card];
+    // Looking first keeps a hopeless request out of the share, where a recount would take it for real.
+    if (cg_bytes_of(&state->job->total) + bytes > ceiling) return false;
+    if (!add(state->share, (int64_t)bytes, process_ceiling, 0)) return false;
+    if (add(&state->job->total, (int64_t)bytes, ceiling, NEXT_TAG)) return true;
+    add(state->share, -(int64_t)bytes, CG_UNLIMITED, 0);
+    return false;
+}
+
+void cg_job_adjust(uint8_t card, int64_t bytes) {
+    struct cg_card_state *state = &cg.cards[card];
+    if (bytes > 0) add(state->share, bytes, CG_UNLIMITED, 0);
+    add(&state->job->total, bytes, CG_UNLIMITED, NEXT_TAG);
+    if (bytes < 0) add(state->share, bytes, CG_UNLIMITED, 0);
+}
+
+static uint32_t share_count(void) {
+    return (uint32_t)cg_min(CG_LOAD(cg.job->share_count), CG_MAX_SHARES);
+}
+
+static void drop_the_dead(size_t column) {
+    int fd = -1;
+    for (uint32_t share = 0; share < share_count(); share++) {
+        uint64_t held = CG_LOAD(cg.job->shares[share][column]);
+        if (share == cg.share || !(held & BYTES_MASK)) continue;
+        if (fd < 0 && (fd = cg_file_reopen(&cg.job_file)) < 0) return;
+        if (!cg_file_is_locked(fd, share)) CG_SWAP(cg.job->shares[share][column], &held, held & ~BYTES_MASK);
+    }
+    cg_close(fd);
+}
+
+uint64_t cg_job_recount(uint8_t card) {
+    struct cg_card_state *state = &cg.cards[card];
+    if (state->job == &state->own_job) return cg_bytes_of(state->share);
+    size_t column = (size_t)(state->job - cg.job->cards);
+    drop_the_dead(column);
+
+    // Every change of the total changes its tag, so the swap succeeds only if nothing that the sum
+    // missed was counted meanwhile.
+    uint64_t sum = 0;
+    for (int attempt = 0; attempt < RECOUNT_ATTEMPTS; attempt++) {
+        uint64_t total = __atomic_load_n(&state->job->total, __ATOMIC_SEQ_CST);
+        sum = 0;
+        for (uint32_t share = 0; share < share_count(); share++)
+            sum += cg_bytes_of(&cg.job->shares[share][column]);
+        if (CG_SWAP(state->job->total, &total, ((total & ~BYTES_MASK) + NEXT_TAG) | cg_min(sum, BYTES_MASK)))
+            break;
+    }
+    return sum;
+}

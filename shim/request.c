@@ -1,0 +1,143 @@
+//go:build shim
+
+// What every allocation and every free has in common, whichever call makes it.
+#include "core.h"
+
+// How often an allocation stops to ask NVML what the contexts have grown to.
+#define MEASURE_INTERVAL (5 * CG_SECOND)
+
+// The driver hands out large blocks in pages of 2 MiB, and packs small ones. Where it does otherwise,
+// the difference is measured with the contexts.
+uint32_t cg_padding(uint64_t bytes) {
+    return (uint32_t)(-bytes & ((bytes > CG_MIB ? 2 * CG_MIB : 512) - 1));
+}
+
+bool cg_request_locate(struct cg_request *request) {
+    if (cg_thread.runtime_call) cg_thread.runtime_call->reached_driver = true;
+    request->extra = cg_current_context(&request->card);
+    if (request->kind == CG_MANAGED || request->kind == CG_PINNED)
+        request->card = CG_NO_CARD;
+    else
+        request->padding = cg_padding(request->bytes);
+    return request->extra;
+}
+
+static struct cg_event event_of(const struct cg_request *request) {
+    const struct cg_call *call = cg_thread.runtime_call ? cg_thread.runtime_call : cg_thread.call;
+    struct cg_site site = cg_site_of_call(call->name, &call->origin);
+    return (struct cg_event){.bytes = request->bytes,
+                             .stack = site.stack,
+                             .kind = request->kind,
+                             .card = request->card,
+                             .flags = request->flags | site.flags};
+}
+
+static bool is_also_a_tensor(const struct cg_event *event) {
+    return CG_UNLIKELY(CG_LOAD(cg.follow_driver)) && event->flags & CG_FRAMEWORK &&
+           event->card != CG_NO_CARD && !(event->flags & (CG_GRAPH | CG_CONTEXT));
+}
+
+static struct cg_event as_tensor(struct cg_event event) {
+    event.layer = CG_TENSOR;
+    event.padding = 0;
+    event.flags &= ~CG_FRAMEWORK;
+    return event;
+}
+
+void cg_request_incident(const struct cg_request *request, enum cg_op op, uint8_t flags) {
+    struct cg_event incident = event_of(request);
+    incident.op = op;
+    incident.flags |= flags;
+    struct cg_event report = as_tensor(incident);
+    cg_record_incident(&incident, request->stream);
+    if (op == CG_FAILURE && is_also_a_tensor(&incident)) cg_record_incident(&report, request->stream);
+}
+
+bool cg_request_reserve(struct cg_request *request, uint64_t bytes) {
+    if (request->card == CG_NO_CARD) return true;
+    // What the card could never hold is the driver's to fail, and no fault of a quota.
+    if (CG_UNLIKELY(request->bytes > CG_LOAD(cg.segment->cards[request->card].total_bytes))) return true;
+    enum cg_verdict verdict = cg_reserve(request->card, bytes);
+    if (CG_UNLIKELY(verdict == CG_DENIED)) {
+        cg_charge(request->card, -(int64_t)request->reserved);
+        request->reserved = 0;
+        cg_request_incident(request, CG_FAILURE, CG_REFUSED);
+        return false;
+    }
+    request->reserved += bytes;
+    request->crossed |= verdict == CG_CROSSED;
+    return true;
+}
+
+static int64_t add_block(enum cg_space space, struct cg_event *block, uint32_t extra) {
+    cg_ledger_add(space, block, extra);
+    if (space == CG_POINTERS && is_also_a_tensor(block)) {
+        struct cg_event tensor = as_tensor(*block);
+        // A call that takes no stream leaves its tensor on the default one.
+        if (!((struct cg_stream *)cg_row(CG_STREAMS, block->stream))->id)
+            tensor.stream = cg_stream_row(CU_STREAM_LEGACY, block->card);
+        cg_ledger_add(CG_TENSORS, &tensor, 0);
+    }
+    return cg_ledger_settle(block->card);
+}
+
+CUresult cg_request_finish(struct cg_request *request, CUresult result, uint64_t address) {
+    uint8_t card = request->card;
+    if (CG_UNLIKELY(result != CUDA_SUCCESS || !address)) {
+        cg_charge(card, -(int64_t)request->reserved);
+        if (result == CUDA_ERROR_OUT_OF_MEMORY) cg_request_incident(request, CG_FAILURE, 0);
+        return result;
+    }
+    struct cg_event block = event_of(request);
+    block.address = address;
+    block.padding = request->padding;
+    block.time = cg_clock(CLOCK_MONOTONIC);
+
+    cg_lock();
+    block.stream = cg_stream_row(request->stream, card);
+    int64_t owed = add_block(request->space, &block, request->extra);
+    cg_unlock();
+
+    if (card == CG_NO_CARD) return result;
+    cg_charge(card, owed - (int64_t)request->reserved);
+    if (CG_UNLIKELY(request->crossed)) cg_request_incident(request, CG_CROSSING, 0);
+    if (CG_UNLIKELY(block.time > CG_LOAD(cg.cards[card].measured) + MEASURE_INTERVAL))
+        cg_overhead_refresh(card, MEASURE_INTERVAL / 2);
+    return result;
+}
+
+// The free is recorded before it happens, since another thread may be given the address at once. Its
+// quota is given back only afterwards.
+void cg_release_begin(struct cg_release *release, enum cg_space space, uint64_t address, void *stream) {
+    release->block.seq = 0;
+    if (cg_thread.runtime_call) cg_thread.runtime_call->reached_driver = true;
+    if (!address || !cg_recording()) return;
+    uint64_t now = cg_clock(CLOCK_MONOTONIC);
+
+    cg_lock();
+    struct cg_entry *entry = cg_map_find(&cg.blocks[space], address);
+    if (entry) {
+        const struct cg_event *block = cg_row(CG_LEDGER, entry->value);
+        uint16_t freed_on = stream == CG_STREAMLESS ? 0 : cg_stream_row(stream, block->card);
+        struct cg_entry *tensor =
+            is_also_a_tensor(block) ? cg_map_find(&cg.blocks[CG_TENSORS], address) : NULL;
+        if (tensor) cg_ledger_remove(CG_TENSORS, tensor, now, freed_on);
+        release->space = space;
+        release->extra = entry->extra;
+        release->block = cg_ledger_remove(space, entry, now, freed_on);
+        release->owed = cg_ledger_settle(release->block.card);
+    }
+    cg_unlock();
+}
+
+CUresult cg_release_finish(struct cg_release *release, CUresult result) {
+    if (!release->block.seq) return result;
+    if (CG_UNLIKELY(result != CUDA_SUCCESS)) {
+        cg_lock();
+        release->owed += add_block(release->space, &release->block, release->extra);
+        cg_unlock();
+    }
+    cg_charge(release->block.card, release->owed);
+    if (release->extra & CG_IN_POOL) cg_pool_refresh(release->extra & ~CG_IN_POOL);
+    return result;
+}

@@ -1,0 +1,181 @@
+//go:build shim
+
+// The segment file and its growing tables. Where the file cannot be had or cannot grow, private memory
+// stands in: the record is then incomplete, but the accounting and the quota stay exact.
+#include "core.h"
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { POPULATE_WRITE = 23 }; // Linux 5.14's MADV_POPULATE_WRITE
+
+// A longer ring is a luxury, and must not take the last of a container's /dev/shm from the job.
+#define ROOM_FOR_LUXURY (256 * CG_MIB)
+
+static const struct shape {
+    uint32_t row_bytes, shift;
+    uint64_t most_rows;
+} shapes[] = {
+    [CG_RING] = {sizeof(struct cg_event), 14, 1 << 26},
+    [CG_LEDGER] = {sizeof(struct cg_event), 10, 1 << 23},
+    [CG_FRAMES] = {sizeof(struct cg_frame), 10, 1 << 20},
+    [CG_STRINGS] = {1, 16, 1 << 26},
+    [CG_STREAMS] = {sizeof(struct cg_stream), 8, 1 << 16},
+    [CG_FACTS] = {sizeof(struct cg_fact), 9, 1 << 14},
+    [CG_COPY] = {sizeof(struct cg_event), 10, 1 << 24},
+};
+
+static const struct shape *shape_of(enum cg_table_id table) {
+    return &shapes[table < CG_COPY ? table : CG_COPY];
+}
+
+static uint64_t whole_pages(uint64_t bytes) {
+    return cg_round_up(bytes, (uint64_t)getpagesize());
+}
+
+static uint64_t extent_bytes(enum cg_table_id table, int extent) {
+    const struct shape *shape = shape_of(table);
+    return whole_pages((uint64_t)shape->row_bytes << (shape->shift + (extent ? extent - 1 : 0)));
+}
+
+static int extent_of(enum cg_table_id table, uint64_t row) {
+    uint64_t high = row >> shape_of(table)->shift;
+    return high ? 64 - __builtin_clzll(high) : 0;
+}
+
+static bool extend_file(enum cg_table_id table, int extent, uint64_t room_to_leave) {
+    uint64_t bytes = extent_bytes(table, extent);
+    errno = EFBIG;
+    if (!cg.file_bytes || cg.file_bytes + bytes > cg.most_file_bytes) return false;
+    int fd = cg_file_reopen(&cg.segment_file);
+    if (fd < 0) return false;
+    errno = ENOSPC;
+    char *pages =
+        cg_file_free_space(fd) >= bytes + room_to_leave ? cg_file_map(fd, cg.file_bytes, bytes) : NULL;
+    cg_close(fd);
+    if (!pages) return false;
+    if (table == CG_RING && extent) madvise(pages, bytes, POPULATE_WRITE);
+    cg.extents[table][extent] = pages;
+    CG_STORE(cg.segment->tables[table].extents[extent], cg.file_bytes);
+    cg.file_bytes += bytes;
+    return true;
+}
+
+static bool add_extent(enum cg_table_id table, int extent) {
+    if (extend_file(table, extent, 0)) return true;
+    if (cg.file_bytes && !(cg.segment->missing & CG_MISSING_SPACE))
+        cg_say("the record in %s cannot grow (%s) and will be incomplete; the job goes on", cg.folder,
+               errno == EFBIG ? "it is as large as CUDAGUARD_SEGMENT_SIZE and ulimit allow"
+                              : strerror(errno));
+    cg_missing(CG_MISSING_SPACE);
+    cg.extents[table][extent] = cg_pages(extent_bytes(table, extent));
+    return cg.extents[table][extent];
+}
+
+bool cg_table_grow(enum cg_table_id table, uint64_t rows) {
+    if (rows > shape_of(table)->most_rows) return false;
+    int last = rows ? extent_of(table, rows - 1) : 0;
+    if (cg.extents[table][last]) return true;
+    int saved = errno;
+    bool grown = true;
+    for (int extent = 0; grown && extent <= last; extent++)
+        grown = cg.extents[table][extent] || add_extent(table, extent);
+    errno = saved;
+    return grown;
+}
+
+// The ring doubles as it first fills, so that a quiet process keeps a small segment. Until it wraps, an
+// event's row does not depend on the ring's size.
+void cg_ring_grow(void) {
+    struct cg_table *ring = &cg.segment->tables[CG_RING];
+    int saved = errno;
+    if (ring->count * 2 <= cg.most_ring_rows &&
+        extend_file(CG_RING, extent_of(CG_RING, ring->count), ROOM_FOR_LUXURY))
+        CG_STORE(ring->count, ring->count * 2);
+    else
+        cg.ring_is_final = true;
+    errno = saved;
+}
+
+// The header and the first extent of each table but the copies are one mapping, which holds the lock.
+static uint64_t first_bytes(void) {
+    uint64_t bytes = whole_pages(sizeof(struct cg_segment));
+    for (int table = 0; table < CG_COPY; table++)
+        bytes += extent_bytes(table, 0);
+    return bytes;
+}
+
+static char *create_file(uint64_t now) {
+    struct cg_file *file = &cg.segment_file;
+    if (snprintf(file->path, sizeof file->path, "%s/%016llx-%d.new", cg.folder, (unsigned long long)now,
+                 getpid()) >= (int)sizeof file->path)
+        return NULL;
+    int fd = cg_file_create(file, O_EXCL);
+    char *pages = fd < 0 ? NULL : cg_file_map(fd, 0, first_bytes());
+    if (!pages) {
+        cg_say("cannot make a record in %s (%s), so this process runs without one; set CUDAGUARD_DIR to a "
+               "folder with 4 MiB free",
+               cg.folder, strerror(errno));
+        if (fd >= 0) unlink(file->path);
+        cg_close(fd);
+        return NULL;
+    }
+    cg_file_lock(fd, 0);
+    cg_file_hold(file, fd, 0);
+    cg.file_bytes = first_bytes();
+    return pages;
+}
+
+bool cg_segment_create(void) {
+    uint64_t now = cg_clock(CLOCK_REALTIME);
+    uint64_t started = cg_clock(CLOCK_MONOTONIC);
+    cg.most_file_bytes = cg_size_setting("CUDAGUARD_SEGMENT_SIZE", 512 * CG_MIB);
+    // The ring leaves most of the file to the live set, which matters more.
+    uint64_t ring_bytes = cg_min(cg_size_setting("CUDAGUARD_RING_SIZE", 32 * CG_MIB), cg.most_file_bytes / 2);
+    cg.most_ring_rows = cg_min(ring_bytes / sizeof(struct cg_event), shapes[CG_RING].most_rows);
+
+    char *pages = cg.folder[0] ? create_file(now) : NULL;
+    if (!pages) pages = cg_pages(first_bytes());
+    if (!pages) return false;
+
+    struct cg_segment *segment = cg.segment = (struct cg_segment *)pages;
+    segment->magic = CG_SEGMENT_MAGIC;
+    segment->version = CG_ABI_VERSION;
+    segment->header_bytes = sizeof *segment;
+    segment->started_unix = now;
+    segment->started = cg.time = started;
+    segment->pid = (uint32_t)getpid();
+    segment->parent_pid = (uint32_t)getppid();
+    segment->uid = geteuid();
+
+    uint64_t offset = whole_pages(sizeof *segment);
+    for (int table = 0; table < CG_TABLES; table++) {
+        segment->tables[table].row_bytes = shape_of(table)->row_bytes;
+        segment->tables[table].shift = shape_of(table)->shift;
+        if (table >= CG_COPY) continue;
+        segment->tables[table].extents[0] = offset;
+        cg.extents[table][0] = pages + offset;
+        offset += extent_bytes(table, 0);
+    }
+    segment->tables[CG_RING].count = 1 << shapes[CG_RING].shift;
+    segment->tables[CG_FRAMES].count = 1;
+    segment->tables[CG_STRINGS].count = 1;
+    segment->tables[CG_STREAMS].count = 1;
+    ((struct cg_stream *)cg_row(CG_STREAMS, 0))->card = CG_NO_CARD;
+    return true;
+}
+
+// Readers look for *.seg, and so never see a segment that is not yet described.
+void cg_segment_publish(void) {
+    if (!cg.file_bytes) return;
+    char *path = cg.segment_file.path;
+    char *unpublished = cg_pages(PATH_MAX);
+    if (!unpublished) return;
+    memcpy(unpublished, path, PATH_MAX);
+    memcpy(strrchr(path, '.'), ".seg", sizeof ".seg");
+    if (rename(unpublished, path)) memcpy(path, unpublished, PATH_MAX);
+    cg_release_pages(unpublished, PATH_MAX);
+}
