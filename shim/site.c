@@ -27,6 +27,8 @@ static __attribute__((noinline)) uint32_t intern(const char *call, const struct 
     }
     if (top) stack = cg_python_intern(top, backward->stop, stack);
     if (native) stack = cg_native_intern(native, stack);
+    // It is among native frames that an interpreter loaded late is first seen.
+    if (!top && (top = cg_python_top())) return intern(call, native, top, backward);
     if (call) stack = intern_named(CG_CALL, call, strlen(call), stack);
     cg_python_describe();
     return stack;

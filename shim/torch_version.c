@@ -3,12 +3,11 @@
 // PyTorch's libraries do not say which release they are, but a file beside them does. The version is only
 // ever shown: what is safe to call is decided from the symbols.
 #include "module.h"
+#include "system.h"
 #include "torch.h"
-#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 static const struct source {
     const char *module; // part of a loaded module's path
@@ -36,12 +35,9 @@ void cg_torch_version(char *version, size_t size) {
     *version = '\0';
     for (size_t i = 0; i < CG_COUNT(sources) && !*version; i++) {
         struct search search = {.source = &sources[i]};
-        int file = cg_each_module(find_file, &search) ? open(search.path, O_RDONLY | O_CLOEXEC) : -1;
-        if (file < 0) continue;
-        char text[1024] = "";
-        ssize_t length = read(file, text, sizeof text - 1);
-        close(file);
-        const char *found = length > 0 ? strstr(text, sources[i].before) : NULL;
+        char text[1024];
+        if (!cg_each_module(find_file, &search) || !cg_read_file(search.path, text, sizeof text)) continue;
+        const char *found = strstr(text, sources[i].before);
         if (!found) continue;
         found += strlen(sources[i].before);
         (void)snprintf(version, size, "%.*s", (int)strcspn(found, "'\n"), found);

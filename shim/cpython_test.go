@@ -1,0 +1,117 @@
+//go:build torch
+
+package shim_test
+
+import (
+	"encoding/json"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/cudaguard/cudaguard/cgo"
+	"github.com/cudaguard/cudaguard/store"
+	"github.com/cudaguard/cudaguard/testdata/rig"
+)
+
+func forEachPython(t *testing.T, test func(t *testing.T, version, prefix string)) {
+	for _, version := range []string{"3.9", "3.10", "3.11", "3.12", "3.13", "3.14"} {
+		t.Run(version, func(t *testing.T) {
+			t.Parallel()
+			test(t, version, rig.Installed(t, "install-python.sh", version))
+		})
+	}
+}
+
+type seenFrame struct {
+	File, Function, Class string
+	Line                  int
+}
+
+// compareWithPython holds the trace of frames.py to what that printed.
+func compareWithPython(t *testing.T, tr *trace, output string) {
+	t.Helper()
+	seen := 0
+	for line := range strings.Lines(output) {
+		var want struct {
+			Bytes  uint64
+			Name   string
+			Frames []seenFrame
+		}
+		if err := json.Unmarshal([]byte(line), &want); err != nil {
+			t.Fatal(err)
+		}
+		e := tr.alloc(store.Driver, want.Bytes)
+		var got []seenFrame
+		for _, f := range e.only(cgo.PythonFrame) {
+			got = append(got, seenFrame{f.File, f.Function, f.Detail, f.Line})
+		}
+		if !slices.Equal(got, bothEnds(want.Frames)) {
+			t.Fatalf("%s: the stack is\n%v, want\n%v", want.Name, got, want.Frames)
+		}
+		// Between the call and Python's frames lie libffi's, and the interpreter's own.
+		native := e.only(cgo.NativeFrame)
+		if len(native) < 8 || !slices.Equal(e.frames[1:1+len(native)], native) {
+			t.Fatalf("%s: the whole stack is %+v", want.Name, e.frames)
+		}
+		seen++
+	}
+	if seen < 700 {
+		t.Errorf("only %d stacks were compared", seen)
+	}
+}
+
+func TestPythonStacksAgreeWithPython(t *testing.T) {
+	forEachPython(t, func(t *testing.T, version, prefix string) {
+		m := tracedMachine(t)
+		output := m.Output(filepath.Join(prefix, "bin", "python"), stackProgram("frames.py"))
+		tr := readTrace(t, m)
+		compareWithPython(t, tr, output)
+		if !strings.HasPrefix(tr.facts.Get("python"), version+".") || tr.header.Missing != cgo.MissingDepth {
+			t.Errorf("the facts are %v, and missing is %b", tr.facts, tr.header.Missing)
+		}
+	})
+}
+
+func TestSharedPythonLoadedAfterTheFirstAllocation(t *testing.T) {
+	t.Parallel()
+	prefix := rig.Installed(t, "install-python.sh", "3.10")
+	m := tracedMachine(t)
+	m.Setenv("PYTHONHOME", prefix)
+	library := filepath.Join(prefix, "lib", "libpython3.10.so")
+	output := m.Output(rig.Compile(t, stackProgram("embed.c")), library, stackProgram("frames.py"))
+	compareWithPython(t, readTrace(t, m), output)
+}
+
+func TestPythonLayoutsAgreeWithHeaders(t *testing.T) {
+	forEachPython(t, func(t *testing.T, version, prefix string) {
+		program := rig.Compile(t, stackProgram("layout.c"),
+			"-I"+filepath.Join(prefix, "include", "python"+version), "-I"+filepath.Join(rig.Root(), "shim"))
+		if differences := rig.New(t).Output(program); differences != "" {
+			t.Error(differences)
+		}
+	})
+}
+
+func TestAllocatingWhilePythonShutsDown(t *testing.T) {
+	forEachPython(t, func(t *testing.T, _, prefix string) {
+		library := rig.Compile(t, stackProgram("allocator.c"), rig.Library)
+		m := tracedMachine(t)
+		// Freed memory is overwritten, so that reading a dead thread's state does not pass unnoticed.
+		m.Setenv("PYTHONMALLOC", "debug")
+		m.Output(filepath.Join(prefix, "bin", "python"), stackProgram("shutdown.py"), library)
+	})
+}
+
+func TestUnknownPythonGivesNativeStacksAndANote(t *testing.T) {
+	t.Parallel()
+	m := tracedMachine(t)
+	m.Output(filepath.Join(rig.Installed(t, "install-python.sh", "3.14t"), "bin", "python"), stackProgram("frames.py"))
+	tr := readTrace(t, m)
+	if e := tr.alloc(store.Driver, 1); len(e.only(cgo.PythonFrame)) > 0 || len(e.only(cgo.NativeFrame)) < 8 {
+		t.Errorf("the stack is %+v", e.frames)
+	}
+	if tr.facts.Get("python") != "" || !strings.Contains(tr.facts.Get("note"), "native only: this build of Python 3.14.") {
+		t.Errorf("the facts are %v", tr.facts)
+	}
+}
