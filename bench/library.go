@@ -1,0 +1,117 @@
+package main
+
+import (
+	"fmt"
+	"os/exec"
+	"runtime"
+	"strconv"
+	"time"
+
+	"github.com/cudaguard/cudaguard/cgo"
+	"github.com/cudaguard/cudaguard/testdata/rig"
+)
+
+// Two runs of one Python program differ by a percent or two for their whole lives, with where their
+// memory happens to lie. So the rounds of a small difference are spread over several runs.
+const pythonRuns = 5
+
+func (b *bench) raceRepeatedly(commands func() []*exec.Cmd) []sample {
+	all := b.race(commands()...)
+	for range pythonRuns - 1 {
+		for i, more := range b.race(commands()...) {
+			all[i] = append(all[i], more...)
+		}
+	}
+	return all
+}
+
+func measureStep(b *bench) {
+	m := b.machine()
+	python, script := rig.Python(b), program("step.py")
+	ms := b.raceRepeatedly(func() []*exec.Cmd {
+		return []*exec.Cmd{
+			m.Command(python, script),
+			b.guarded(m, python, script),
+			m.Command(python, script, "--record-memory-history"),
+		}
+	})
+	bare, guarded, history := ms[0], ms[1], ms[2]
+	b.report(row{
+		what:     "Step of a launch-bound transformer",
+		baseline: fmt.Sprintf("%.2f ms without cudaguard", bare.median()),
+		format:   "%.3f×", figures: guarded.over(bare), target: 1.02,
+	})
+	b.report(row{
+		what:     "What that adds, against _record_memory_history",
+		baseline: fmt.Sprintf("it makes the step %.2f×", history.over(bare).median()),
+		format:   "%.2f×", figures: guarded.minus(bare).over(history.minus(bare)), target: 0.2,
+	})
+}
+
+func measureTensor(b *bench) {
+	m := b.machine()
+	python, script := rig.Python(b), program("tensor.py")
+	ns := b.raceRepeatedly(func() []*exec.Cmd {
+		return []*exec.Cmd{m.Command(python, script), b.guarded(m, python, script)}
+	})
+	b.report(row{
+		what:     "A tensor made and freed, 30 Python frames deep",
+		baseline: fmt.Sprintf("%.0f ns without cudaguard", ns[0].median()),
+		format:   "%+.0f ns", figures: ns[1].minus(ns[0]), target: 300,
+	})
+}
+
+func measureDriver(b *bench) {
+	pairs := rig.Compile(b, program("pairs.c"), "-O2", rig.NoRuntime)
+	var commands []*exec.Cmd
+	// Each contender has a machine to itself, since the simulator's cards have a lock.
+	add := func(stacks string, live, threads int) {
+		args := []string{pairs, strconv.Itoa(live), strconv.Itoa(threads)}
+		commands = append(commands,
+			b.machine().Command(args[0], args[1:]...),
+			b.guarded(b.machine(), append([]string{"--stacks", stacks}, args...)...))
+	}
+	add("none", 1000, 1)
+	add("all", 1000, 1)
+	add("all", 1_000_000, 1)
+	add("all", 1000, runtime.NumCPU())
+	ns := b.race(commands...)
+	added := func(i int) sample { return ns[2*i+1].minus(ns[2*i]) }
+
+	bare := fmt.Sprintf("%.0f ns without cudaguard", ns[0].median())
+	b.report(row{what: "Driver allocate + free, stacks off", baseline: bare, format: "%+.0f ns", figures: added(0), target: 150})
+	b.report(row{what: "The same, 20 native frames deep", baseline: bare, format: "%+.0f ns", figures: added(1), target: 1000})
+	b.report(row{
+		what: "What that adds, with 1,000,000 live blocks", baseline: "1,000 blocks",
+		format: "%.2f×", figures: added(2).over(added(1)), target: 2,
+	})
+	b.report(row{
+		what: fmt.Sprintf("What that adds, with %d threads", runtime.NumCPU()), baseline: "1 thread",
+		format: "%.2f×", figures: added(3).over(added(1)), target: 2,
+	})
+}
+
+func measureStart(b *bench) {
+	const starts = 20
+	library, err := cgo.Library()
+	b.check(err)
+	m := b.machine()
+	m.Unsetenv("LD_LIBRARY_PATH")
+	start := func(variables ...string) contender {
+		return func() float64 {
+			began := time.Now()
+			for range starts {
+				cmd := exec.Command("true")
+				cmd.Env = append(m.Env(), variables...)
+				b.check(cmd.Run())
+			}
+			return time.Since(began).Seconds() * 1000 / starts
+		}
+	}
+	ms := b.interleave(start(), start("LD_PRELOAD="+library))
+	b.report(row{
+		what:     "Start of a process that never uses CUDA",
+		baseline: fmt.Sprintf("%.2f ms with no preload", ms[0].median()),
+		format:   "%+.2f ms", figures: ms[1].minus(ms[0]), target: 0.5,
+	})
+}
