@@ -33,6 +33,16 @@ func CreateJobFile(path string) error {
 	return nil
 }
 
+// JobInUse says whether a living process has a share in a job's file.
+func JobInUse(path string) bool {
+	file, _, err := openPlain(path, unix.O_RDONLY)
+	if err != nil {
+		return false
+	}
+	defer file.Close() //nolint:errcheck // only read
+	return locked(file, policyLock)
+}
+
 // UpdatePolicy replaces the policy in a job's file with what change makes of it. The job's processes
 // apply it at their next request. If change fails or changes nothing, the file is left alone.
 func UpdatePolicy(path string, change func(policy string) (string, error)) error {
@@ -73,11 +83,8 @@ func openJob(path string) (*lockedJob, error) {
 		return nil, err
 	}
 	job := &lockedJob{file: file}
-	if stat.Nlink > 1 {
-		// A controller that runs as root must not be led to write to some other file.
-		err = errors.New("it has a second name")
-	} else if err = job.lock(); err == nil {
-		err = job.read()
+	if err = job.lock(); err == nil {
+		err = job.read(stat.Size)
 	}
 	if err != nil {
 		_ = file.Close()
@@ -97,11 +104,12 @@ func (j *lockedJob) lock() error {
 	return errors.New("another process is changing them; try again")
 }
 
-func (j *lockedJob) read() error {
+func (j *lockedJob) read(size int64) error {
 	raw := new(rawJob)
 	_, err := j.file.ReadAt(bytesAt(raw)[:unsafe.Offsetof(raw.shares)], 0)
 	switch {
-	case raw.magic != 0 && raw.magic != jobMagic:
+	// A controller that runs as root must not be led by a link to write to some other file.
+	case raw.magic != jobMagic && (raw.magic != 0 || size != int64(unsafe.Sizeof(*raw))):
 		return damaged("it does not begin as a job's file does")
 	case raw.version != 0 && raw.version != Version:
 		return fmt.Errorf("another version of the library wrote it (format %d, and this cudaguard writes %d); use that library's cudaguard", raw.version, Version)

@@ -67,10 +67,11 @@ func (s *Segment) Events(first uint64, events []Event) ([]Event, error) {
 	if len(events) > 0 && first == 1 && last == rows && events[0].Seq == rows+1 {
 		return nil, ErrOverwritten // the ring is wrapping for the first time
 	}
-	var time uint64
+	const longestLife = 1 << 58 // nine years
+	time := uint64(s.raw.started)
 	for i := range events {
 		e := &events[i]
-		if e.Seq != first+uint64(i) || e.Time < time || !e.plausible() {
+		if e.Seq != first+uint64(i) || e.Time < time || e.Time-uint64(s.raw.started) > longestLife || !e.plausible() {
 			return events[:i], damaged("an event in its ring makes no sense")
 		}
 		time = e.Time

@@ -51,6 +51,7 @@ type Header struct {
 	ExitedAt  uint64 // on the events' clock, or 0
 
 	Seq                           uint64 // the last event
+	RingEvents                    uint64 // how many the ring holds now; it grows until it first wraps
 	Failures, Refusals, Crossings uint64
 	LastFailure                   uint64 // its time on the events' clock, or 0
 	Cards                         []Card
@@ -124,9 +125,12 @@ func (s *Segment) Close() error { return s.file.Close() }
 func (s *Segment) Path() string { return s.file.Name() }
 
 // Alive says whether the process still runs. Once it is false, the segment never changes again.
-func (s *Segment) Alive() bool {
-	lock := unix.Flock_t{Type: unix.F_RDLCK, Len: 1}
-	return unix.FcntlFlock(s.file.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
+func (s *Segment) Alive() bool { return locked(s.file, 1) }
+
+// locked says whether anyone holds a write lock on one of a file's first bytes.
+func locked(file *os.File, bytes int64) bool {
+	lock := unix.Flock_t{Type: unix.F_RDLCK, Len: bytes}
+	return unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
 }
 
 // Seq returns the number of the last event. It is the cheap way to see that nothing has happened.
@@ -153,19 +157,20 @@ func (s *Segment) Header() (Header, error) {
 	}
 	raw := s.raw // looking a name up may reload it
 	header := Header{
-		StartedAt: time.Unix(0, int64(raw.started_unix)),
-		Started:   uint64(raw.started),
-		PID:       int(raw.pid),
-		ParentPID: int(raw.parent_pid),
-		UID:       s.owner,
-		Missing:   Missing(raw.missing),
-		Exited:    raw.exited == 1,
-		ExitCode:  int(raw.exit_code) & 0xff,
-		ExitedAt:  uint64(raw.exited_at),
-		Seq:       seq,
-		Failures:  uint64(raw.failures),
-		Refusals:  uint64(raw.refusals),
-		Crossings: uint64(raw.crossings),
+		StartedAt:  time.Unix(0, int64(raw.started_unix)),
+		Started:    uint64(raw.started),
+		PID:        int(raw.pid),
+		ParentPID:  int(raw.parent_pid),
+		UID:        s.owner,
+		Missing:    Missing(raw.missing),
+		Exited:     raw.exited == 1,
+		ExitCode:   int(raw.exit_code) & 0xff,
+		ExitedAt:   uint64(raw.exited_at),
+		Seq:        seq,
+		RingEvents: uint64(raw.tables[ringTable].count),
+		Failures:   uint64(raw.failures),
+		Refusals:   uint64(raw.refusals),
+		Crossings:  uint64(raw.crossings),
 	}
 	for _, moment := range []Moment{FirstFailure, LastFailure} {
 		if _, frozen := frozenAt(&raw, moment); frozen != nil {

@@ -163,13 +163,16 @@ type Stream struct {
 }
 
 // Streams reads the streams, with their totals as they are now.
-func (s *Segment) Streams() ([]Stream, error) {
+func (s *Segment) Streams() ([]Stream, error) { return s.StreamsFrom(0) }
+
+// StreamsFrom is Streams without those before a row.
+func (s *Segment) StreamsFrom(first int) ([]Stream, error) {
 	count, err := s.freshCount(streamsTable, maxStreams)
 	if err != nil {
 		return nil, err
 	}
 	var streams []Stream
-	err = scan(s, streamsTable, 0, count, func(_ uint64, rows []rawStream) error {
+	err = scan(s, streamsTable, uint64(first), count, func(_ uint64, rows []rawStream) error {
 		for i := range rows {
 			row := &rows[i]
 			streams = append(streams, Stream{uint64(row.handle), uint32(row.id), StreamKind(row.kind), uint8(row.card), talliesOf(&row.layers)})

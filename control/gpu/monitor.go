@@ -146,7 +146,7 @@ func (m *Monitor) read() {
 
 // describe says nothing of a local process that merely has the same number.
 func describe(pid int) Tenant {
-	if !proc.OnHost() && !proc.UsesCUDA(pid) {
+	if !proc.OnHost() && !proc.HasLoaded(pid, "libcuda.so") {
 		return Tenant{}
 	}
 	return Tenant{Identity: proc.Identify(pid), Name: proc.Name(pid)}

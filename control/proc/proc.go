@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // hostNamespace is the kernel's fixed name for the first PID namespace.
@@ -85,10 +86,49 @@ func Name(pid int) string {
 	return strings.ToValidUTF8(name[:min(len(name), 80)], "")
 }
 
-// UsesCUDA says whether a process is known to have loaded the driver.
-func UsesCUDA(pid int) bool {
+// HasLoaded says whether a process is known to have mapped a file whose name begins so.
+func HasLoaded(pid int, name string) bool {
 	maps, _ := os.ReadFile(path(pid, "maps"))
-	return strings.Contains(string(maps), "/libcuda.so")
+	return strings.Contains(string(maps), "/"+name)
+}
+
+// AnyWithVariable says whether another process, with a pid above after, was started with NAME=value.
+func AnyWithVariable(variable string, after int) bool {
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		pid, _ := strconv.Atoi(entry.Name())
+		if pid > after && pid != os.Getpid() && strings.Contains("\x00"+environment(pid), "\x00"+variable+"\x00") {
+			return true
+		}
+	}
+	return false
+}
+
+// environment waits for a process that is in the middle of execve, when it has none for a moment.
+func environment(pid int) string {
+	for range 200 {
+		text, err := os.ReadFile(path(pid, "environ"))
+		if err != nil || len(text) > 0 {
+			return string(text)
+		}
+		if state := State(pid); (state != "R" && state != "D") || len(status(pid, "VmSize")) == 0 {
+			break
+		}
+		if line, _ := os.ReadFile(path(pid, "cmdline")); len(line) > 0 {
+			break
+		}
+		time.Sleep(time.Millisecond)
+	}
+	text, _ := os.ReadFile(path(pid, "environ"))
+	return string(text)
+}
+
+// State is the letter that ps shows for a process, such as "T" for stopped.
+func State(pid int) string {
+	if state := status(pid, "State"); len(state) > 0 {
+		return state[0]
+	}
+	return ""
 }
 
 func path(pid int, name string) string {

@@ -81,21 +81,31 @@ func isUUIDPrefix(key string) bool {
 
 func (i item) names(card Card) bool {
 	if isUUIDPrefix(i.key) {
-		return strings.HasPrefix(fold(card.UUID), i.key)
+		// CUDA does not say whether a UUID is a card's or a MIG slice's.
+		_, digits, _ := strings.Cut(fold(card.UUID), "-")
+		return strings.HasPrefix(digits, i.key[len("gpu-"):])
 	}
 	return i.key == strconv.Itoa(card.Index)
 }
 
-func (l Limit) size(card Card) Size {
-	for _, item := range l.items {
-		if item.names(card) {
-			return item.size
-		}
+func (i item) rank() int {
+	if isUUIDPrefix(i.key) {
+		return len(i.key)
 	}
-	return l.rest
+	return min(len(i.key), 1)
 }
 
-// Bytes is the limit on a card, or Unlimited. Of the items that name the card, the first counts.
+func (l Limit) size(card Card) Size {
+	best := item{size: l.rest}
+	for _, item := range l.items {
+		if item.names(card) && item.rank() > best.rank() {
+			best = item
+		}
+	}
+	return best.size
+}
+
+// Bytes is the limit on a card, or Unlimited. The longest UUID that names it counts, and then its index.
 func (l Limit) Bytes(card Card) uint64 {
 	return l.size(card).Bytes(card.TotalBytes)
 }

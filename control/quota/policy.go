@@ -147,7 +147,7 @@ func checkBurst(quota, burst Limit, cards []Card) error {
 }
 
 var graceSyntax = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`^((\d+\.?\d*|\.\d+) *(ms|s|m|h) *)+$`)
+	return regexp.MustCompile(`^((\d+\.?\d*|\.\d+)(ms|s|m|h))+$`)
 })
 
 // ParseGrace reads a time such as 500ms, 60s, 5m or 1h30m. A bare number is seconds.
@@ -156,7 +156,7 @@ func ParseGrace(text string) (time.Duration, error) {
 	if strings.Trim(word, "0123456789.") == "" {
 		word += "s"
 	}
-	grace, err := time.ParseDuration(strings.ReplaceAll(word, " ", ""))
+	grace, err := time.ParseDuration(word)
 	if err != nil || !graceSyntax().MatchString(word) {
 		return 0, fmt.Errorf("%q is not a length of time; write one as 500ms, 60s, 5m or 1h30m", text)
 	}

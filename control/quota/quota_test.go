@@ -85,7 +85,7 @@ func TestBadListsAreRefused(t *testing.T) {
 func TestGrace(t *testing.T) {
 	for text, want := range map[string]time.Duration{
 		"500ms": 500 * time.Millisecond, "60": time.Minute, "1.5": 1500 * time.Millisecond,
-		"5M": 5 * time.Minute, "1h30m": 90 * time.Minute, " 60 s ": time.Minute, "0": 0,
+		"5M": 5 * time.Minute, "1h30m": 90 * time.Minute, " 60s ": time.Minute, "0": 0,
 	} {
 		if got, err := ParseGrace(text); err != nil || got != want {
 			t.Errorf("%q is %v, %v; want %v", text, got, err, want)

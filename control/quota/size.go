@@ -46,10 +46,10 @@ func ParseSize(text string) (Size, error) {
 		return Size{amount: amount.Quo(amount, big.NewRat(100, 1)), share: true}, nil
 	case prefix != "":
 		amount.Mul(amount, big.NewRat(1<<(10*(1+strings.Index("kmgt", prefix))), 1))
-	case strings.Contains(number, "."):
+	case !amount.IsInt():
 		return Size{}, fmt.Errorf("%q has no unit; write %sGiB, or a share of the card as a percentage", text, number)
 	}
-	if bytes := floor(amount); !bytes.IsUint64() || bytes.Uint64() == Unlimited {
+	if bytes := floor(amount); !bytes.IsInt64() {
 		return Size{}, fmt.Errorf("%q is too large; for no limit, write none", text)
 	}
 	return Size{amount: amount}, nil

@@ -1,0 +1,153 @@
+package collect
+
+import (
+	"cmp"
+	"fmt"
+	"hash/fnv"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/cudaguard/cudaguard/cgo"
+	"github.com/cudaguard/cudaguard/control/gpu"
+	"github.com/cudaguard/cudaguard/control/replay"
+	"github.com/cudaguard/cudaguard/control/text"
+	"github.com/cudaguard/cudaguard/store"
+)
+
+// bareJob is the segments of one job in a folder that no controller watches.
+type bareJob struct {
+	file     string
+	segments map[string]*cgo.Segment
+	first    *cgo.Segment
+	latest   time.Time // when its newest process began
+	failed   time.Time // when a process that did not end well last failed
+	alive    bool
+}
+
+// bareJobs returns the jobs in a folder: the one that failed last, and then the others, newest first.
+func bareJobs(dir string) (jobs []*bareJob, faults []error, err error) {
+	if _, err := os.ReadDir(dir); err != nil {
+		return nil, nil, err
+	}
+	segments, faults := NewFolder(dir).Scan()
+	switch {
+	case len(segments) == 0 && len(faults) > 0:
+		return nil, nil, faults[0]
+	case len(segments) == 0:
+		return nil, nil, fmt.Errorf("%s holds no segments (*.seg); give a job's CUDAGUARD_DIR, or use --store for a folder of runs", dir)
+	}
+	byFile := map[string]*bareJob{}
+	for _, segment := range segments {
+		file := JobFileOf(segment)
+		if byFile[file] == nil {
+			byFile[file] = &bareJob{file: file, segments: map[string]*cgo.Segment{}, first: segment}
+		}
+		byFile[file].add(segment)
+	}
+	return slices.SortedFunc(maps.Values(byFile), func(a, b *bareJob) int {
+		return cmp.Or(b.failed.Compare(a.failed), b.latest.Compare(a.latest), cmp.Compare(a.file, b.file))
+	}), faults, nil
+}
+
+func (j *bareJob) add(segment *cgo.Segment) {
+	j.segments[filepath.Base(segment.Path())] = segment
+	j.alive = j.alive || segment.Alive()
+	header, _ := segment.Header() // the Collector reports it
+	if header.StartedAt.After(j.latest) {
+		j.latest = header.StartedAt
+	}
+	failed := header.StartedAt.Add(time.Duration(header.LastFailure - header.Started))
+	if header.LastFailure != 0 && (!header.Exited || header.ExitCode != 0) && failed.After(j.failed) {
+		j.failed = failed
+	}
+}
+
+// Describe returns the claim for a job that was found in a shared folder, from its oldest segment.
+// The run's ID follows from the segment's name.
+func Describe(first *cgo.Segment) Claim {
+	header, _ := first.Header() // the Collector reports it
+	facts, _ := first.Facts()
+	name := fnv.New32a()
+	name.Write([]byte(filepath.Base(first.Path())))
+	return Claim{
+		Run: store.Run{
+			ID: fmt.Sprintf("%08x", name.Sum32()), Job: facts.Get("job"), Command: facts["arg"], Dir: facts.Get("cwd"),
+			Host: facts.Get("host"), Started: header.StartedAt, Segments: filepath.Dir(first.Path()),
+		},
+		JobFile: JobFileOf(first), Shared: true, Clock: time.Duration(header.Started),
+	}
+}
+
+// openBare makes a temporary run of one job in a folder, and leaves the folder as it is.
+func openBare(dir string) (*Opened, error) {
+	jobs, faults, err := bareJobs(dir)
+	if err != nil {
+		return nil, err
+	}
+	job := jobs[0]
+	for _, other := range jobs[1:] {
+		closeAll(other.segments)
+	}
+	opened := &Opened{Name: dir}
+	if opened.scratch, err = os.MkdirTemp("", "cudaguard-"); err != nil {
+		closeAll(job.segments)
+		return nil, fmt.Errorf("%w; set TMPDIR to a folder that can be written", err)
+	}
+
+	claim := Describe(job.first)
+	c := newCollector(&claim, opened.scratch, Options{})
+	c.onlyLooking = true
+	if len(jobs) > 1 {
+		c.note("%s holds %s. This is %s.", dir, text.Plural(len(jobs), "job"), job.whyChosen())
+	}
+	for _, fault := range faults {
+		c.note("A process may be missing from this record: %v.", fault)
+	}
+	if job.alive {
+		c.options.Monitor = gpu.Start()
+		defer c.options.Monitor.Stop()
+	} else {
+		c.note("No controller watched this job, so other processes on the cards were not seen, only what was free at a failure. `cudaguard exec` records them.")
+	}
+	opened.Path, err = c.finishOffline(job.segments, func(run *store.Run) {
+		if job.alive {
+			run.Ended = time.Time{}
+		} else {
+			claim.inferEnd(run)
+		}
+	})
+	if err == nil {
+		opened.Run, err = replay.Open(opened.Path)
+	}
+	if err != nil {
+		opened.Close()
+		return nil, err
+	}
+	opened.Running = job.alive
+	return opened, nil
+}
+
+func (j *bareJob) whyChosen() string {
+	if j.failed.IsZero() {
+		return "the latest; none ran out of memory"
+	}
+	return "the one that ran out of memory last"
+}
+
+func bareJobFile(dir string) (path, name string, err error) {
+	jobs, _, err := bareJobs(dir)
+	if err != nil {
+		return "", "", err
+	}
+	for _, job := range jobs {
+		closeAll(job.segments)
+	}
+	jobs = slices.DeleteFunc(jobs, func(job *bareJob) bool { return !job.alive })
+	if len(jobs) != 1 {
+		return "", "", fmt.Errorf("%s holds %s, and limits can change only where there is one", dir, text.Plural(len(jobs), "running job"))
+	}
+	return filepath.Join(dir, jobs[0].file), dir, nil
+}

@@ -1,0 +1,272 @@
+package collect
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cudaguard/cudaguard/cgo"
+	"github.com/cudaguard/cudaguard/control/gpu"
+	"github.com/cudaguard/cudaguard/control/replay"
+	"github.com/cudaguard/cudaguard/store"
+)
+
+// Opened is a run that is ready to be read. Its Running is set.
+type Opened struct {
+	*replay.Run
+	Path string // the file being read, which is temporary for a running job or a bare folder
+	Name string // what to type for RUN to open it again, given the same store
+
+	scratch string
+}
+
+// Close releases the run, and removes the temporary file if there is one.
+func (o *Opened) Close() {
+	if o.Run != nil {
+		o.Run.Close()
+	}
+	if o.scratch != "" {
+		_ = os.RemoveAll(o.scratch)
+	}
+}
+
+// Open opens what a user gave for RUN: an id, the start of one, a run's file, a folder of segments, or ""
+// for the latest run. A run whose controller died is finished first. A job that is still running is read
+// as it is now, in a copy.
+func Open(storeDir, arg string) (*Opened, error) {
+	if isFolder(storeDir, arg) {
+		return openBare(arg)
+	}
+	Recover(storeDir)
+	path, claim, err := find(storeDir, arg)
+	if err != nil {
+		return nil, err
+	}
+	opened := &Opened{Path: path}
+	running := false
+	if claim != nil {
+		running, err = opened.bringUpToDate(claim)
+	}
+	if err == nil {
+		opened.Run, err = replay.Open(opened.Path)
+	}
+	if err != nil {
+		opened.Close()
+		return nil, err
+	}
+	opened.Running = running
+	if opened.Name = opened.Run.Run.ID; path != store.Path(storeDir, opened.Name) {
+		opened.Name = arg
+	}
+	return opened, nil
+}
+
+// isFolder lets a run's id outrank a folder that happens to have the same name and holds no segments.
+func isFolder(storeDir, arg string) bool {
+	if info, err := os.Stat(arg); err != nil || !info.IsDir() {
+		return false
+	}
+	paths, _ := cgo.Segments(arg)
+	_, err := store.Find(storeDir, arg)
+	return len(paths) > 0 || err != nil || strings.Contains(arg, "/")
+}
+
+// find returns a run's file, and its claim if it is unfinished. The file may not have been made yet.
+func find(storeDir, arg string) (string, *Claim, error) {
+	path, err := store.Find(storeDir, arg)
+	var since time.Time
+	if err == nil && arg == "" {
+		header, _ := store.ReadHeader(path)
+		since = header.Run.Started
+	}
+	for _, claim := range Claims(storeDir) {
+		if (err != nil || arg == "") && strings.HasPrefix(claim.Run.ID, arg) && claim.Run.Started.After(since) && claim.onlySegments() {
+			path, since, err = store.Path(storeDir, claim.Run.ID), claim.Run.Started, nil
+		}
+	}
+	if err != nil {
+		return "", nil, err
+	}
+	return path, readClaim(filepath.Dir(path), strings.TrimSuffix(filepath.Base(path), ".db")), nil
+}
+
+// onlySegments says whether the job has a record that its controller has not begun to store.
+func (c *Claim) onlySegments() bool {
+	paths, _ := cgo.Segments(c.Run.Segments)
+	_, err := os.Stat(store.Path(c.dir, c.Run.ID))
+	return len(paths) > 0 && err != nil && c.local()
+}
+
+// openSegments opens the job's segments, by name, and says whether any of their processes is alive.
+func (c *Claim) openSegments() (opened map[string]*cgo.Segment, alive bool) {
+	opened = map[string]*cgo.Segment{}
+	if !c.local() {
+		return opened, false
+	}
+	segments, _ := NewFolder(c.Run.Segments).Scan() // the Collector's own scan reports the faults
+	for _, segment := range segments {
+		if c.Shared && JobFileOf(segment) != c.JobFile {
+			_ = segment.Close()
+			continue
+		}
+		opened[filepath.Base(segment.Path())] = segment
+		alive = alive || segment.Alive()
+	}
+	return opened, alive
+}
+
+func closeAll(segments map[string]*cgo.Segment) {
+	for _, segment := range segments {
+		_ = segment.Close()
+	}
+}
+
+// finishOffline completes a run from its file, if it has one, and from the segments.
+func (c *Collector) finishOffline(segments map[string]*cgo.Segment, last func(*store.Run)) (string, error) {
+	c.offline = true
+	if err := c.resume(segments); err != nil {
+		closeAll(segments)
+		return "", err
+	}
+	for _, name := range slices.Sorted(maps.Keys(segments)) {
+		c.Adopt(segments[name])
+	}
+	return c.Finish(last)
+}
+
+// bringUpToDate points o at a copy of the run that goes as far as its segments do.
+func (o *Opened) bringUpToDate(claim *Claim) (running bool, err error) {
+	if _, err := os.ReadDir(claim.Run.Segments); err != nil || !claim.local() {
+		return true, nil // the job is in another container or on another machine
+	}
+	// The segments are opened first. One that goes before that was stored before the copy is made.
+	segments, alive := claim.openSegments()
+	running = alive || claim.Shared || claim.HasProcesses(0)
+	stored := o.Path
+	if o.scratch, err = os.MkdirTemp("", "cudaguard-"); err == nil {
+		o.Path = store.Path(o.scratch, claim.Run.ID)
+		if _, missing := os.Stat(stored); missing == nil {
+			err = store.Copy(stored, o.Path)
+		}
+	}
+	if err != nil {
+		closeAll(segments)
+		return false, fmt.Errorf("cannot make a temporary copy of a running job's record: %w; set TMPDIR to a folder with room", err)
+	}
+	c := newCollector(claim, o.scratch, Options{})
+	c.onlyLooking = true
+	if alive {
+		c.options.Monitor = gpu.Start()
+		defer c.options.Monitor.Stop()
+	}
+	_, err = c.finishOffline(segments, func(run *store.Run) {
+		if running {
+			run.Ended = time.Time{}
+		} else {
+			claim.inferEnd(run)
+		}
+	})
+	if errors.Is(err, errFinished) {
+		return false, nil
+	}
+	return running, err
+}
+
+// Recover finishes the runs of a store whose jobs have ended without a controller, and returns the ids of
+// those that are still going. What it cannot finish it leaves as it is, for another time.
+func Recover(storeDir string) (running map[string]bool) {
+	running = map[string]bool{}
+	for _, claim := range Claims(storeDir) {
+		running[claim.Run.ID] = !claim.Take() || !claim.recover()
+		claim.Release()
+	}
+	maps.DeleteFunc(running, func(_ string, going bool) bool { return !going })
+	return running
+}
+
+// recover returns false if the job may still be running.
+func (c *Claim) recover() bool {
+	if !c.local() && !c.silent() {
+		return false
+	}
+	segments, alive := c.openSegments()
+	if alive || c.HasProcesses(0) {
+		closeAll(segments)
+		return false
+	}
+	_, err := newCollector(c, c.dir, Options{}).finishOffline(segments, func(run *store.Run) {
+		if run.ExitCode == nil && run.Signal == "" && !c.Shared {
+			run.Notes = append(run.Notes, "The controller did not see the job end. The run was completed afterwards from the job's segments.")
+		}
+		c.inferEnd(run)
+	})
+	if errors.Is(err, errFinished) {
+		c.discard()
+	}
+	return true
+}
+
+// silent says whether a recorder on another machine has stopped. Its lock may not be visible from here,
+// but even when idle it commits.
+func (c *Claim) silent() bool {
+	const longestSilence = 20 * idleCommitEvery
+	info, err := os.Stat(store.Path(c.dir, c.Run.ID))
+	return err == nil && time.Since(info.ModTime()) > longestSilence
+}
+
+// inferEnd takes the job's exit code from its first process, where nobody saw the job end.
+func (c *Claim) inferEnd(run *store.Run) {
+	pids := map[int]bool{}
+	for _, p := range run.Processes {
+		pids[p.PID] = true
+	}
+	roots := slices.DeleteFunc(slices.Clone(run.Processes), func(p store.Process) bool {
+		return pids[p.ParentPID] || (c.Parent != 0 && p.ParentPID != c.Parent)
+	})
+	if len(roots) == 1 && run.Signal == "" {
+		run.ExitCode = cmp.Or(run.ExitCode, roots[0].ExitCode)
+	}
+}
+
+// JobFileOf returns the name of a segment's job file, which is what the processes of a job have in common.
+func JobFileOf(segment *cgo.Segment) string {
+	facts, _ := segment.Facts() // a segment without facts is a job of its own
+	if name := facts.Get("job-file"); filepath.Ext(name) == ".job" && name == filepath.Base(name) {
+		return name
+	}
+	return filepath.Base(segment.Path()) + ".job"
+}
+
+// JobFile returns the path of the job file of what a user gave for RUN, which must be running here.
+// Without RUN it is the one job of the store that is.
+func JobFile(storeDir, arg string) (path, name string, err error) {
+	if isFolder(storeDir, arg) {
+		return bareJobFile(arg)
+	}
+	running := Recover(storeDir)
+	var ids []string
+	for _, claim := range Claims(storeDir) {
+		if id := claim.Run.ID; running[id] && claim.local() && (strings.HasPrefix(id, strings.ToLower(arg)) || filepath.Base(arg) == id+".db") {
+			ids = append(ids, id)
+			path = filepath.Join(claim.Run.Segments, claim.JobFile)
+		}
+	}
+	switch {
+	case len(ids) == 1:
+		return path, ids[0], nil
+	case len(ids) > 1:
+		return "", "", fmt.Errorf("%d jobs are running; name one of %s", len(ids), strings.Join(ids, ", "))
+	case arg == "":
+		return "", "", errors.New("no job is running; to start one under a quota, use `cudaguard exec --quota SIZE COMMAND`")
+	}
+	if _, err := store.Find(storeDir, arg); err != nil {
+		return "", "", err
+	}
+	return "", "", fmt.Errorf("run %s is not running on this machine, so its limits cannot change; `cudaguard list` shows what is", arg)
+}

@@ -1,0 +1,97 @@
+package collect
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/cudaguard/cudaguard/cgo"
+	"github.com/cudaguard/cudaguard/store"
+)
+
+// totals are a segment's own counts, which include the events that were lost. They are exact for a
+// process that stands still, and otherwise may be off by the events of the moment it took to read them.
+type totals struct {
+	seq     uint64 // the last event that they count
+	cards   []cgo.Card
+	streams []cgo.Stream
+	sites   map[uint32]*cgo.Site
+}
+
+// readTotals leaves out what it cannot read. The damage is reported when the ledger or ring shows it.
+func readTotals(p *process) *totals {
+	t := &totals{sites: map[uint32]*cgo.Site{}}
+	sites, _ := p.segment.Sites()
+	t.streams, _ = p.segment.Streams()
+	header, _ := p.segment.Header()
+	t.seq, t.cards = header.Seq, header.Cards
+	for i := range sites {
+		t.sites[sites[i].Stack] = &sites[i]
+	}
+	return t
+}
+
+// undo takes an event out of the counts. Peaks and largest requests cannot be taken back.
+func (t *totals) undo(e *cgo.Event) {
+	if e.Seq > t.seq || e.Op > store.Free {
+		return
+	}
+	if int(e.Card) < len(t.cards) {
+		uncount(&t.cards[e.Card].Layers[e.Layer], e)
+	}
+	if int(e.Stream) < len(t.streams) {
+		uncount(&t.streams[e.Stream].Layers[e.Layer], e)
+	}
+	if site := t.sites[e.Stack]; site != nil && e.Op == store.Alloc {
+		site.Allocations -= min(site.Allocations, 1)
+		site.Bytes -= min(site.Bytes, e.Bytes)
+	}
+}
+
+func uncount(tally *cgo.Tally, e *cgo.Event) {
+	if e.Op == store.Alloc {
+		tally.Allocations -= min(tally.Allocations, 1)
+		tally.LiveBytes -= min(tally.LiveBytes, e.Bytes)
+	} else {
+		tally.Frees -= min(tally.Frees, 1)
+		tally.LiveBytes += e.Bytes
+	}
+}
+
+func tallies(layers [2]cgo.Tally) (converted [2]store.Tally) {
+	for i, t := range layers {
+		converted[i] = store.Tally{Live: t.LiveBytes, Peak: t.PeakBytes, Allocations: t.Allocations, Frees: t.Frees}
+	}
+	return converted
+}
+
+func (c *Collector) holders(p *process, t *totals) (holders []store.Holder) {
+	for i, card := range t.cards {
+		holder := store.Holder{Process: p.id, Card: c.card(p, uint8(i)), Layers: tallies(card.Layers)}
+		for _, stream := range t.streams {
+			if int(stream.Card) == i {
+				holder.Streams = append(holder.Streams, store.StreamTally{Stream: store.StreamID(stream.ID), Layers: tallies(stream.Layers)})
+			}
+		}
+		holders = append(holders, holder)
+	}
+	return holders
+}
+
+// stackTallies adds together the rows that the run takes for one stack.
+func (c *Collector) stackTallies(p *process, t *totals) []store.StackTally {
+	byStack := map[store.StackID]store.StackTally{}
+	for _, row := range slices.Sorted(maps.Keys(t.sites)) {
+		site := t.sites[row]
+		if site.Allocations == 0 {
+			continue
+		}
+		id := c.stackID(p, row)
+		sum := byStack[id]
+		byStack[id] = store.StackTally{
+			Stack: id, Process: p.id,
+			Allocations: sum.Allocations + site.Allocations, Bytes: sum.Bytes + site.Bytes, Largest: max(sum.Largest, site.Largest),
+		}
+	}
+	return slices.SortedFunc(maps.Values(byStack), func(a, b store.StackTally) int { return cmp.Compare(a.Stack, b.Stack) })
+}
