@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -25,14 +26,18 @@ func storeFlag() cli.Flag {
 	}
 }
 
-// storeDir returns the folder of run files, which need not exist.
-func storeDir(c *cli.Context) (string, error) {
+func storeInFlag(c *cli.Context) string {
 	for _, level := range c.Lineage() {
 		if level.Command != nil && level.String("store") != "" {
-			return level.String("store"), nil
+			return level.String("store")
 		}
 	}
-	if dir := os.Getenv("CUDAGUARD_STORE"); dir != "" {
+	return ""
+}
+
+// storeDir returns the folder of run files, which need not exist.
+func storeDir(c *cli.Context) (string, error) {
+	if dir := cmp.Or(storeInFlag(c), os.Getenv("CUDAGUARD_STORE")); dir != "" {
 		return dir, nil
 	}
 	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {

@@ -101,22 +101,22 @@ func openBare(dir string) (*Opened, error) {
 	c := newCollector(&claim, opened.scratch, Options{})
 	c.onlyLooking = true
 	if len(jobs) > 1 {
-		c.note("%s holds %s. This is %s.", dir, text.Plural(len(jobs), "job"), job.whyChosen())
+		c.Note("%s holds %s. This is %s.", dir, text.Plural(len(jobs), "job"), job.whyChosen())
 	}
 	for _, fault := range faults {
-		c.note("A process may be missing from this record: %v.", fault)
+		c.Note("A process may be missing from this record: %v.", fault)
 	}
 	if job.alive {
 		c.options.Monitor = gpu.Start()
 		defer c.options.Monitor.Stop()
 	} else {
-		c.note("No controller watched this job, so other processes on the cards were not seen, only what was free at a failure. `cudaguard exec` records them.")
+		c.Note("No controller watched this job, so other processes on the cards were not seen, only what was free at a failure. `cudaguard exec` records them.")
 	}
 	opened.Path, err = c.finishOffline(job.segments, func(run *store.Run) {
 		if job.alive {
 			run.Ended = time.Time{}
 		} else {
-			claim.inferEnd(run)
+			claim.InferEnd(run)
 		}
 	})
 	if err == nil {

@@ -126,8 +126,8 @@ func (c *Claim) Release() {
 	}
 }
 
-// discard removes the claim of a finished run, and the job's own folder unless it is still in use.
-func (c *Claim) discard() {
+// Discard removes the claim of a finished run, and the job's own folder unless it is still in use.
+func (c *Claim) Discard() {
 	if !c.Shared && !c.KeepFolder {
 		removeFolder(c.Run.Segments, c.JobFile)
 	}

@@ -165,12 +165,12 @@ func (c *Collector) scan() {
 	}
 	for _, fault := range faults {
 		c.options.Warn(fault.Error())
-		c.note("A process is missing from this record: %v.", fault)
+		c.Note("A process is missing from this record: %v.", fault)
 	}
 }
 
-// note adds a sentence to the run, once.
-func (c *Collector) note(format string, args ...any) {
+// Note adds a sentence to the run, once.
+func (c *Collector) Note(format string, args ...any) {
 	const most = 40
 	sentence := fmt.Sprintf(format, args...)
 	if len(c.run.Notes) == most {
@@ -225,7 +225,7 @@ func (c *Collector) Finish(last func(*store.Run)) (path string, err error) {
 				p.remove()
 			}
 		}
-		c.claim.discard()
+		c.claim.Discard()
 	}
 	return path, nil
 }

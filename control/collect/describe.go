@@ -111,11 +111,11 @@ func (c *Collector) describe(p *process) {
 		}
 	}
 	for _, sentence := range facts["note"] {
-		c.note("%s", sentence)
+		c.Note("%s", sentence)
 	}
 	for _, lack := range lacks {
 		if p.header.Missing&lack.what != 0 {
-			c.note(lack.sentence, p.id)
+			c.Note(lack.sentence, p.id)
 		}
 	}
 }

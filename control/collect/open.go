@@ -169,7 +169,7 @@ func (o *Opened) bringUpToDate(claim *Claim) (running bool, err error) {
 		if running {
 			run.Ended = time.Time{}
 		} else {
-			claim.inferEnd(run)
+			claim.InferEnd(run)
 		}
 	})
 	if errors.Is(err, errFinished) {
@@ -204,10 +204,10 @@ func (c *Claim) recover() bool {
 		if run.ExitCode == nil && run.Signal == "" && !c.Shared {
 			run.Notes = append(run.Notes, "The controller did not see the job end. The run was completed afterwards from the job's segments.")
 		}
-		c.inferEnd(run)
+		c.InferEnd(run)
 	})
 	if errors.Is(err, errFinished) {
-		c.discard()
+		c.Discard()
 	}
 	return true
 }
@@ -220,8 +220,8 @@ func (c *Claim) silent() bool {
 	return err == nil && time.Since(info.ModTime()) > longestSilence
 }
 
-// inferEnd takes the job's exit code from its first process, where nobody saw the job end.
-func (c *Claim) inferEnd(run *store.Run) {
+// InferEnd takes the job's exit code from its first process, where nobody saw the job end.
+func (c *Claim) InferEnd(run *store.Run) {
 	pids := map[int]bool{}
 	for _, p := range run.Processes {
 		pids[p.PID] = true

@@ -256,6 +256,6 @@ func (c *Collector) giveUp(p *process, err error) {
 
 func (c *Collector) noteDamage(p *process, err error) {
 	if p.faults++; p.faults == 1 {
-		c.note("The segment of process %d cannot be trusted (%v). What could be read is shown, and its figures may be wrong.", p.id, err)
+		c.Note("The segment of process %d cannot be trusted (%v). What could be read is shown, and its figures may be wrong.", p.id, err)
 	}
 }

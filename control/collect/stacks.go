@@ -125,7 +125,7 @@ func (c *Collector) awaitResolved() {
 		case resolved := <-c.stacks.resolved:
 			c.replaceStacks(resolved)
 		case <-deadline:
-			c.note("Some stacks have addresses in place of names, because reading the job's files took over %v.", patience)
+			c.Note("Some stacks have addresses in place of names, because reading the job's files took over %v.", patience)
 			return
 		}
 	}

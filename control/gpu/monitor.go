@@ -52,8 +52,20 @@ func Start() *Monitor {
 	return m
 }
 
-// Started is closed once NVML has given its first reading, or has failed to start.
-func (m *Monitor) Started() <-chan struct{} { return m.started }
+// Started waits, for no longer than patience, until NVML has given its first reading or failed to start.
+func (m *Monitor) Started(patience time.Duration) bool {
+	select {
+	case <-m.started:
+		return true
+	default:
+	}
+	select {
+	case <-m.started:
+		return true
+	case <-time.After(patience):
+		return false
+	}
+}
 
 // Cards waits for NVML to start, and returns the machine's cards or the reason why it cannot.
 func (m *Monitor) Cards() ([]store.Card, error) {
@@ -84,12 +96,8 @@ func (m *Monitor) Fresh(patience time.Duration) {
 		if reading := m.Latest(); reading != nil && !reading.Time.Before(asked) {
 			return
 		}
-		select {
-		case <-m.started:
-			if m.err != nil {
-				return
-			}
-		default:
+		if m.Started(0) && m.err != nil {
+			return
 		}
 		time.Sleep(200 * time.Microsecond)
 	}

@@ -72,9 +72,9 @@ func (p Policy) Check(cards []Card) error {
 	return nil
 }
 
-// Limits says whether the policy limits any card.
-func (p Policy) Limits() bool {
-	return p.limit(Quota).anywhere() || p.limit(ProcessQuota).anywhere()
+// DependsOnCards says whether Check could find more with the cards than without.
+func (p Policy) DependsOnCards() bool {
+	return strings.Contains(p[Quota]+p[ProcessQuota]+p[Burst], "=") || (p[Burst] != "" && strings.Contains(p[Quota]+p[Burst], "%"))
 }
 
 func (p Policy) limit(name string) Limit {

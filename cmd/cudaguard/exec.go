@@ -1,0 +1,101 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/cudaguard/cudaguard/control/launch"
+	"github.com/cudaguard/cudaguard/control/quota"
+	"github.com/cudaguard/cudaguard/control/text"
+	"github.com/cudaguard/cudaguard/store"
+)
+
+func execCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "exec",
+		Usage:     "run a job under the guard",
+		UsageText: "cudaguard exec [flags] COMMAND [ARGUMENT...]",
+		Description: "Records every allocation of the job and its children, and says why if it runs out of memory.\n" +
+			"Flags end at COMMAND. The command writes only to standard error, and exits as the job did;\n" +
+			"its own failures are 125, 126 and 127.",
+		Flags: slices.Concat(
+			[]cli.Flag{&cli.StringFlag{
+				Name:  "quota",
+				Usage: "limit the job to `SIZE` on each card: 8GiB, 50%, or a list such as 8GiB,1=4GiB [$CUDAGUARD_QUOTA]",
+			}},
+			limitFlags(),
+			[]cli.Flag{
+				&cli.StringFlag{Name: "stacks", Usage: "record `all` stacks, or none [$CUDAGUARD_STACKS]", DefaultText: "all"},
+				&cli.StringFlag{Name: "max-size", Usage: "thin old events to keep the run's file under `SIZE`", DefaultText: text.Size(store.DefaultRunSize)},
+				&cli.StringFlag{Name: "termination-log", Usage: "add the verdict to `FILE`, if it exists", Value: "/dev/termination-log", TakesFile: true},
+			}),
+		OnUsageError: func(c *cli.Context, err error, sub bool) error { return launch.Refusal(onUsageError(c, err, sub)) },
+		Action: func(c *cli.Context) error {
+			job, err := jobOf(c)
+			if err != nil {
+				return launch.Refusal(err)
+			}
+			status, err := launch.Run(job)
+			if fault := (*quota.Error)(nil); errors.As(err, &fault) {
+				return launch.Refusal(blameFlag(c, fault))
+			}
+			if err != nil {
+				return err
+			}
+			return cli.Exit("", status)
+		},
+	}
+}
+
+func jobOf(c *cli.Context) (job launch.Job, err error) {
+	if job.Command = c.Args().Slice(); len(job.Command) == 0 {
+		return job, errors.New("exec needs a command to run, as in `cudaguard exec python train.py`")
+	}
+	if job.Policy, err = policyOf(c); err != nil {
+		return job, err
+	}
+	job.OwnLimits = len(job.Policy) > 0
+	for _, variable := range policyVariables {
+		if _, given := job.Policy[variable]; !given {
+			job.Policy[variable] = os.Getenv(variable)
+		}
+	}
+
+	source, stacks := "CUDAGUARD_STACKS", os.Getenv("CUDAGUARD_STACKS")
+	if c.IsSet("stacks") {
+		source, stacks = "--stacks", c.String("stacks")
+	}
+	if job.Stacks = strings.ToLower(strings.TrimSpace(stacks)); !slices.Contains([]string{"", "all", "none"}, job.Stacks) {
+		return job, fmt.Errorf("%s: %q is neither all nor none", source, stacks)
+	}
+
+	if c.IsSet("max-size") {
+		if job.MaxSize, err = quota.ParseBytes(c.String("max-size")); err != nil {
+			return job, fmt.Errorf("--max-size: %w", err)
+		}
+		if job.MaxSize < store.MinRunSize {
+			return job, fmt.Errorf("--max-size: a run needs at least %s", text.Size(store.MinRunSize))
+		}
+	}
+	job.TerminationLog = c.String("termination-log")
+	job.StoreInFlag = storeInFlag(c) != ""
+	job.StoreChosen = job.StoreInFlag || os.Getenv("CUDAGUARD_STORE") != ""
+	if job.Store, err = storeDir(c); err != nil {
+		job.Store = "/nonexistent" // with no home folder, launch finds a temporary one
+	}
+	return job, nil
+}
+
+func followCommand() *cli.Command {
+	return &cli.Command{
+		Name:   launch.FollowVerb,
+		Usage:  "go on recording the processes that a job left in the background; only exec starts this",
+		Hidden: true,
+		Action: func(c *cli.Context) error { return launch.Follow(storeInFlag(c), c.Args().First()) },
+	}
+}
