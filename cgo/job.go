@@ -46,7 +46,14 @@ func JobInUse(path string) bool {
 // UpdatePolicy replaces the policy in a job's file with what change makes of it. The job's processes
 // apply it at their next request. If change fails or changes nothing, the file is left alone.
 func UpdatePolicy(path string, change func(policy string) (string, error)) error {
-	job, err := openJob(path)
+	return UpdatePolicyOf(anyOwner, path, change)
+}
+
+const anyOwner = -1
+
+// UpdatePolicyOf is UpdatePolicy for a file that a job has named, and that must therefore be its user's.
+func UpdatePolicyOf(uid int, path string, change func(policy string) (string, error)) error {
+	job, err := openJob(uid, path)
 	if err != nil {
 		return fmt.Errorf("cannot change the limits in %s: %w", path, err)
 	}
@@ -77,13 +84,15 @@ func policyOffset(generation uint64) int64 {
 	return int64(unsafe.Offsetof(rawJob{}.policy)) + int64(generation%2)*policyBytes
 }
 
-func openJob(path string) (*lockedJob, error) {
+func openJob(uid int, path string) (*lockedJob, error) {
 	file, stat, err := openPlain(path, unix.O_RDWR)
 	if err != nil {
 		return nil, err
 	}
 	job := &lockedJob{file: file}
-	if err = job.lock(); err == nil {
+	if uid != anyOwner && int(stat.Uid) != uid {
+		err = errors.New("it belongs to another user")
+	} else if err = job.lock(); err == nil {
 		err = job.read(stat.Size)
 	}
 	if err != nil {

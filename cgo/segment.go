@@ -124,6 +124,9 @@ func (s *Segment) Close() error { return s.file.Close() }
 // Path is the name under which the segment was opened.
 func (s *Segment) Path() string { return s.file.Name() }
 
+// Owner is the user who owns the file.
+func (s *Segment) Owner() int { return s.owner }
+
 // Alive says whether the process still runs. Once it is false, the segment never changes again.
 func (s *Segment) Alive() bool { return locked(s.file, 1) }
 

@@ -16,7 +16,12 @@ var version string
 
 // verbs lists the commands in the order of the help page. Each has a file of its own.
 func verbs() []*cli.Command {
-	return []*cli.Command{}
+	return []*cli.Command{
+		execCommand(),
+		quotaCommand(),
+		shimCommand(),
+		followCommand(),
+	}
 }
 
 func main() {

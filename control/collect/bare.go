@@ -77,7 +77,7 @@ func Describe(first *cgo.Segment) Claim {
 			ID: fmt.Sprintf("%08x", name.Sum32()), Job: facts.Get("job"), Command: facts["arg"], Dir: facts.Get("cwd"),
 			Host: facts.Get("host"), Started: header.StartedAt, Segments: filepath.Dir(first.Path()),
 		},
-		JobFile: JobFileOf(first), Shared: true, Clock: time.Duration(header.Started),
+		JobFile: JobFileOf(first), Shared: true, UID: first.Owner(), Clock: time.Duration(header.Started),
 	}
 }
 
@@ -114,9 +114,7 @@ func openBare(dir string) (*Opened, error) {
 	}
 	opened.Path, err = c.finishOffline(job.segments, func(run *store.Run) {
 		if job.alive {
-			run.Ended = time.Time{}
-		} else {
-			claim.InferEnd(run)
+			run.Ended, run.ExitCode = time.Time{}, nil
 		}
 	})
 	if err == nil {

@@ -26,6 +26,7 @@ type Claim struct {
 	JobFile string    `json:"job_file"` // its name in Run.Segments
 	// Shared says that Run.Segments holds other jobs too. Otherwise it goes when the run is finished.
 	Shared  bool          `json:"shared"`
+	UID     int           `json:"uid"`      // the owner of the job's segments in a shared folder
 	MaxSize uint64        `json:"max_size"` // of the run's file; 0 is the default
 	Parent  int           `json:"parent"`   // the pid of the controller that started the job, or 0
 	Clock   time.Duration `json:"clock"`    // the run's start on CLOCK_MONOTONIC; Stake sets it

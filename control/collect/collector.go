@@ -63,6 +63,8 @@ type Collector struct {
 	samples   samples
 	sequence
 
+	pastRefusals uint64 // of the processes that are no longer listed
+
 	commits   uint64
 	committed time.Time
 	changed   bool // since the last commit
@@ -73,7 +75,11 @@ type Collector struct {
 // carries it on. Otherwise it creates one when it meets a segment.
 func New(claim *Claim, options Options) (*Collector, error) {
 	c := newCollector(claim, claim.dir, options)
-	return c, c.resume(nil)
+	err := c.resume(nil)
+	if errors.Is(err, errFinished) {
+		claim.Discard()
+	}
+	return c, err
 }
 
 func newCollector(claim *Claim, dir string, options Options) *Collector {
@@ -97,6 +103,16 @@ func (c *Collector) Recorder() *replay.Recorder { return c.recorder }
 // Alive says whether any process with a segment was running at the last poll.
 func (c *Collector) Alive() bool {
 	return slices.ContainsFunc(c.processes, func(p *process) bool { return !p.ended })
+}
+
+// Refusals is how many requests a quota has refused, by the segments' own counts, which gaps do not affect.
+// After a restart it leaves out the processes whose segments had been removed.
+func (c *Collector) Refusals() uint64 {
+	sum := c.pastRefusals
+	for _, p := range c.processes {
+		sum += p.header.Refusals
+	}
+	return sum
 }
 
 // Adopt adds a process to the run, unless it is in it already. The Collector closes the segment.
@@ -210,6 +226,9 @@ func (c *Collector) Finish(last func(*store.Run)) (path string, err error) {
 		if !c.offline {
 			run.Ended = run.Started.Add(max(c.time, c.claim.now()))
 		}
+		if c.claim.Shared {
+			c.claim.InferEnd(&run)
+		}
 		if last != nil {
 			last(&run)
 		}
@@ -263,6 +282,7 @@ func (c *Collector) removeFinished() {
 			return false
 		}
 		delete(c.adopted, p.name)
+		c.pastRefusals += p.header.Refusals
 		return true
 	})
 }

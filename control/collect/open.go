@@ -111,7 +111,7 @@ func (c *Claim) openSegments() (opened map[string]*cgo.Segment, alive bool) {
 	}
 	segments, _ := NewFolder(c.Run.Segments).Scan() // the Collector's own scan reports the faults
 	for _, segment := range segments {
-		if c.Shared && JobFileOf(segment) != c.JobFile {
+		if c.Shared && (JobFileOf(segment) != c.JobFile || segment.Owner() != c.UID) {
 			_ = segment.Close()
 			continue
 		}

@@ -228,7 +228,6 @@ func (c *Collector) recordOther(p *process, e *cgo.Event) {
 	case store.Limit:
 		event.Birth = e.Born
 		p.limits[event.Card] = [3]uint64{e.Bytes, e.Address, e.Born}
-		c.samples.limit(&event)
 	case store.StepMark, store.Enter, store.Leave:
 		event.Card = store.NoCard
 	}

@@ -17,8 +17,6 @@ type samples struct {
 	wanted bool      // none has come since
 }
 
-func (s *samples) limit(*store.Event) {}
-
 func (c *Collector) attach(recorder *replay.Recorder) {
 	c.recorder = recorder
 }

@@ -7,7 +7,6 @@ package launch
 import (
 	"fmt"
 	"os"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -115,9 +114,6 @@ func (l *launcher) start(flush func()) (*child, error) {
 	library, err := cgo.Library()
 	if err != nil {
 		return nil, Refusal(err)
-	}
-	if strings.ContainsAny(library, " :") {
-		return nil, Refusal(fmt.Errorf("LD_PRELOAD cannot name %s, which has a space or a colon in it; set XDG_CACHE_HOME to a folder without", library))
 	}
 	if err := l.prepare(); err != nil {
 		return nil, Refusal(err)

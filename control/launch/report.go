@@ -7,10 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cudaguard/cudaguard/control/collect"
-	"github.com/cudaguard/cudaguard/control/diagnose"
-	"github.com/cudaguard/cudaguard/control/dump"
 	"github.com/cudaguard/cudaguard/control/replay"
-	"github.com/cudaguard/cudaguard/control/report"
 	"github.com/cudaguard/cudaguard/control/text"
 	"github.com/cudaguard/cudaguard/store"
 )
@@ -23,22 +20,7 @@ func (l *launcher) report(path string) {
 		return
 	}
 	defer run.Close()
-	verdict, err := diagnose.Diagnose(run, replay.Moment{})
-	if err != nil {
-		l.say("run %s is recorded, but cannot be diagnosed: %v", run.Run.ID, err)
-		return
-	}
-	options := report.Options{Run: l.runName(path, run.Run.ID), Style: text.StyleOf(os.Stderr), Next: true}
-	var page strings.Builder
-	if verdict.Cause == diagnose.None {
-		_ = report.Brief(&page, verdict, options) // a Builder does not fail
-	} else {
-		_ = report.Write(&page, verdict, options)
-		l.logTermination("cudaguard: " + verdict.Headline + "\n" + verdict.Summary + "\n")
-	}
-	if page.Len() > 0 {
-		l.lines <- page.String()
-	}
+	l.say("run %s is recorded: cudaguard dump %s", run.Run.ID, l.runName(path, run.Run.ID))
 }
 
 // runName is what follows `cudaguard dump` to read the run in the user's shell.
@@ -75,6 +57,6 @@ func (l *launcher) prune() {
 	collect.Recover(l.Store)
 	removed, _ := store.Prune(l.Store, store.Bound{MaxBytes: store.DefaultStoreSize, Spare: l.claim.Run.ID})
 	if len(removed) > 0 {
-		l.say("%s", dump.Pruned(removed))
+		l.say("removed %d old runs", len(removed))
 	}
 }
