@@ -14,10 +14,10 @@ bin/cudaguard: library
 	go build -o $@ ./cmd/cudaguard
 
 test: library ## Run the tests that need only Go, a C compiler and make
-	go test ./...
+	go test $(TESTFLAGS) ./...
 
-test-tools: library ## Also run those that need the programs in scripts/packages.txt
-	go test -tags tools ./...
+test-tools: library ## Run the tests that need the programs in scripts/packages.txt
+	scripts/test-tagged.sh tools $(TESTFLAGS)
 
 clean: ## Remove what was built
 	rm -rf bin build dist shim/prebuilt/*.so

@@ -2,18 +2,15 @@
 
 .PHONY: sim test-sim test-torch check-headers check-labels
 
-# The packages that have tests under a build tag. `./...` leaves out testdata, so they are named.
-tagged = $(sort $(dir $(shell grep -rlE --include='*_test.go' --exclude-dir=build '^//go:build .*\b$(1)\b' .)))
-
 sim: ## Build the simulated GPU into build/sim
 	@$(MAKE) -s -C testdata/simgpu OUT=../../build/sim
 
 test-sim: ## Test the simulated GPU itself
-	go test ./testdata/rig
+	go test $(TESTFLAGS) ./testdata/rig
 
-test-torch: ## Install PyTorch from conda-forge, once, and run the tests that need it
+test-torch: library ## Install PyTorch from conda-forge, once, and run the tests that need it
 	scripts/install-torch.sh
-	go test -tags torch -timeout 20m $(call tagged,torch)
+	scripts/test-tagged.sh torch $(TESTFLAGS)
 
 check-headers: ## Compare our declarations of CUDA and NVML with NVIDIA's headers
 	toolkit=$$(scripts/install-cuda-headers.sh) && \
