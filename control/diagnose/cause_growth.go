@@ -1,0 +1,112 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/cudaguard/cudaguard/control/roles"
+	"github.com/cudaguard/cudaguard/control/steps"
+	"github.com/cudaguard/cudaguard/control/text"
+	"github.com/cudaguard/cudaguard/store"
+)
+
+// findGrowth: sites hold more with every step, and what they have gained covers the shortfall.
+func findGrowth(f *facts) *finding {
+	h, g := f.grower()
+	if !f.matters(g.bytes, 100) {
+		return nil
+	}
+	bounded := max(f.changes.carriedBytes(), f.changes.stateBytes())
+	perStep, count := h.pace(g)
+	seen := &finding{
+		decisive:   f.covers(g.bytes) && f.outweighsIdle(g.bytes) && (2*g.bytes > bounded || !f.covers(bounded)),
+		confidence: confidenceIf((g.generations > 2 || 2*g.swollen > g.bytes) && 4*g.transient < 3*g.bytes),
+		bytes:      g.bytes,
+		summary:    "Memory grows as the job runs, and is never released.",
+		aside:      fmt.Sprintf("%s has built up over the steps", size(g.bytes)),
+		sites:      h.growthSites(g),
+		evidence:   []string{f.innocentRequest()},
+		trend:      h.trend(floorOf),
+	}
+	if g.stacks[f.wanted.Stack] && g.swollen > 0 {
+		seen.evidence = []string{f.plainRequest()}
+	}
+	switch {
+	case 4*g.transient >= 3*g.bytes:
+		seen.summary = fmt.Sprintf("Each %s asks for more than the last, by about %s.", h.unit(), size(perStep))
+		seen.trend = h.trend(peakOf)
+	case count > 0 && 2*g.swollen < g.bytes && uint64(2*g.generations) < count && len(h.process.Rows) > int(count):
+		seen.summary = fmt.Sprintf("Memory grows by %s about every %s steps, and is never released.",
+			size(perStep*count/uint64(g.generations)), text.Count((count+uint64(g.generations)/2)/uint64(g.generations)))
+	case count > 0:
+		seen.summary = fmt.Sprintf("Memory grows by %s with every %s and is never released.", size(perStep), h.unit())
+	}
+	if h != f.holding {
+		seen.summary = fmt.Sprintf("In pid %d, another process of the job: %s", f.Run.Process(h.process.ID).PID, lowerFirst(seen.summary))
+	}
+	seen.advice = []Advice{{Text: h.growthFix(g, line(seen.sites, "the steps")), SavesBytes: saves(g.bytes)}}
+	if h == f.holding && perStep > 0 && f.step.Kind.Numbered() && !f.lostSteps() && f.failure.Layer == store.Tensor {
+		seen.wontHelp = []string{fmt.Sprintf("half the batch (fails again by about step %s)",
+			text.Count(2*f.step.Number+highest(f.profile.levels).perBatch/perStep))}
+	} else {
+		seen.wontHelp = []string{"a larger card or a smaller batch (they only put it off)"}
+	}
+	return seen
+}
+
+func (h *holding) growthSites(g *growth) []Site {
+	kept := roles.Where(g.blocks, func(b *store.Event) bool { return b.Birth < h.step.First })
+	if 4*g.transient >= 3*g.bytes {
+		kept = g.blocks
+	}
+	_, count := h.pace(g)
+	return h.notedSites(kept, func(group *siteGroup) string {
+		note := h.countNote(group)
+		each := ratio(uint64(len(group.blocks)), count)
+		switch {
+		case h.habit(group.blocks[0]).swells() && len(group.blocks) <= 4:
+			return note + "; larger in each " + h.unit()
+		case count > 2 && each > 0.9 && each < 1.1:
+			return note + "; one per " + h.unit()
+		case count > 2 && each > 1.9:
+			return fmt.Sprintf("%s; %.0f per %s", note, each, h.unit())
+		}
+		return note
+	})
+}
+
+// growthFix names the usual keepers. The record shows what is kept, never the reference that keeps it.
+func (h *holding) growthFix(g *growth, where string) string {
+	var graph, all uint64
+	stacks := 0
+	for _, blocks := range byStack(g.blocks) {
+		all += roles.Total(blocks)
+		if blocks[0].Flags&store.Grad != 0 && h.Is(blocks[0], steps.InModule) {
+			graph += roles.Total(blocks)
+			stacks++
+		}
+	}
+	largest := slices.MaxFunc(g.blocks, func(a, b *store.Event) int { return int(min(a.Bytes, b.Bytes+1)) - int(min(b.Bytes, a.Bytes+1)) })
+	switch {
+	case 4*g.transient >= 3*g.bytes:
+		return fmt.Sprintf("Something that feeds %s gets longer with each step, such as a context or a history. Give it a limit.", where)
+	case 2*g.swollen > g.bytes:
+		return fmt.Sprintf("What %s makes is replaced by a larger copy each time, as by torch.cat. Limit its length, or collect the pieces on the host.", where)
+	case largest.Layer == store.Driver:
+		return fmt.Sprintf("Free what %s allocates, on every path, or allocate it once. If it is a cache, give it a limit.", where)
+	case h.Is(largest, steps.Building):
+		return fmt.Sprintf("Each model that %s builds stays alive. Drop the last one and its optimizer, or move it to the CPU, before the next.", where)
+	case stacks > 1 && 2*graph > all:
+		return fmt.Sprintf("Something keeps each step's autograd graph from %s. Look for a running total, a list or a state "+
+			"carried between steps, and use .item() or .detach(), or torch.no_grad() where nothing trains.", where)
+	}
+	return fmt.Sprintf("Something keeps each step's result from %s. Look for a list, a dict or a hook fed from it, and store "+
+		".item() or .detach().cpu() instead. A slice or a .detach() keeps the whole tensor.", where)
+}
+
+func lowerFirst(sentence string) string {
+	if sentence == "" || sentence[0] < 'A' || sentence[0] > 'Z' {
+		return sentence
+	}
+	return string(sentence[0]-'A'+'a') + sentence[1:]
+}

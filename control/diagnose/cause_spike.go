@@ -1,0 +1,84 @@
+package diagnose
+
+import (
+	"fmt"
+
+	"github.com/cudaguard/cudaguard/control/roles"
+	"github.com/cudaguard/cudaguard/store"
+)
+
+// findSpike: this step's sites ask for far more than they usually do.
+func findSpike(f *facts) *finding {
+	o := &f.outlier
+	if !o.isSpike {
+		return nil
+	}
+	// A job that has grown dies on its largest batch, which would have fitted before.
+	_, grown := f.grower()
+	overshadowed := f.covers(grown.bytes) && grown.bytes > o.bytes
+	changed := f.changes.stateBytes() + f.changes.carriedBytes()
+	overshadowed = overshadowed || f.covers(changed) && changed > o.bytes && o.overUsual < 2
+	// A size that no input could have is a mistake in arithmetic.
+	overshadowed = overshadowed || f.request >= absurd
+
+	seen := &finding{
+		decisive:   !overshadowed,
+		confidence: confidenceIf(o.overUsual >= 3 && o.overLargest >= 1.5),
+		bytes:      o.bytes,
+		summary:    fmt.Sprintf("This %s asks for %s what a usual one does: its input is abnormally large.", f.unit(), times(o.overUsual)),
+		aside:      fmt.Sprintf("this %s is %s the usual size", f.unit(), times(o.overUsual)),
+		trend:      f.trend(peakOf),
+	}
+	if seen.trend != nil {
+		last := &seen.trend.Bytes[len(seen.trend.Bytes)-1]
+		*last = max(*last, f.atLeast)
+	}
+	bulk := f.notedSites(o.blocks, func(g *siteGroup) string {
+		var usual uint64
+		for _, same := range byStack(g.blocks) {
+			usual += max(f.habit(same[0]).usual(peakHeld), f.usualSize(same[0]))
+		}
+		return fmt.Sprintf("the bulk: %s, usually %s", size(roles.Total(g.blocks)), size(usual))
+	})
+	seen.sites = bulk
+	where := "where it is loaded"
+	if o.origin != nil {
+		origin := f.notedSites([]*store.Event{o.origin}, func(*siteGroup) string {
+			return fmt.Sprintf("the first abnormal request: %s, usually %s", size(o.origin.Bytes), size(f.usualSize(o.origin)))
+		})
+		seen.sites = joinSites(origin, bulk[:min(len(bulk), 1)], bulk)
+		where = "before " + line(origin, "it reaches the card")
+	}
+	if len(f.peers) > 1 {
+		seen.evidence = append(seen.evidence, f.calmBefore())
+	}
+	seen.evidence = append(seen.evidence, f.plainRequest())
+	seen.advice = []Advice{{
+		Text:       fmt.Sprintf("Look at the input of this %s, and cap, split or skip such inputs %s.", f.unit(), where),
+		SavesBytes: saves(max(o.bytes, less(f.need, f.usualPeak()))),
+	}}
+	if f.need/2 > f.room.capacity() {
+		seen.wontHelp = append(seen.wontHelp, "half the batch (this input would still not fit)")
+	}
+	return seen
+}
+
+func (f *facts) usualPeak() uint64 {
+	peaks := make([]uint64, len(f.peers))
+	for i := range f.peers {
+		peaks[i] = f.peers[i].On(f.card).Peak
+	}
+	return median(peaks)
+}
+
+// calmBefore answers the first guess of anyone whose job dies late: that it leaks.
+func (f *facts) calmBefore() string {
+	var highest uint64
+	for i := range f.peers {
+		highest = max(highest, f.peers[i].On(f.card).Peak)
+	}
+	if f.matters(f.growth.bytes, 100) {
+		return fmt.Sprintf("Earlier ones peaked at %s or less.", size(highest))
+	}
+	return fmt.Sprintf("It is not a leak: the floor was flat, and earlier ones peaked at %s or less.", size(highest))
+}

@@ -1,0 +1,233 @@
+package diagnose
+
+import (
+	"slices"
+
+	"github.com/cudaguard/cudaguard/control/roles"
+	"github.com/cudaguard/cudaguard/control/scene"
+	"github.com/cudaguard/cudaguard/control/steps"
+	"github.com/cudaguard/cudaguard/store"
+)
+
+// leftover is a way in which memory outlives its use.
+type leftover uint8
+
+const (
+	lastStep     leftover = iota // the previous step's results
+	earlierPhase                 // what another loop left
+	earlierModel                 // a model, where another has been built since
+	secondCopy                   // a copy of the weights from the set-up
+	failedTry                    // what an attempt that ran out of memory had made
+	leftovers
+)
+
+// changes is what the process holds that it did not when a step like this one last fitted, growth aside.
+type changes struct {
+	witness *store.Step // that step, if there was one
+	carried [leftovers][]*store.Event
+	state   []*store.Event // there to stay
+	// retained is what this step's sites keep beyond their usual, although they ask for no more.
+	retained      []*store.Event
+	retainedBytes uint64
+}
+
+func (c *changes) carriedBytes() uint64 { return roles.Total(slices.Concat(c.carried[:]...)) }
+func (c *changes) stateBytes() uint64   { return roles.Total(c.state) + c.retainedBytes }
+
+func (f *facts) measureChanges() changes {
+	c := changes{witness: f.witness()}
+	c.carried[failedTry] = f.leftByFailedTry()
+	c.carried[secondCopy] = f.secondCopy()
+	c.carried[earlierModel] = f.earlierModel()
+	taken := map[uint64]bool{}
+	for _, block := range slices.Concat(c.carried[:]...) {
+		taken[block.Birth] = true
+	}
+	for _, block := range f.old {
+		switch {
+		case taken[block.Birth] || f.growth.stacks[block.Stack] && f.mayAccumulate(block):
+		case f.isFromEarlierPhase(block, c.witness):
+			c.carried[earlierPhase] = append(c.carried[earlierPhase], block)
+		case c.witness == nil || block.Birth < c.witness.First:
+		case f.isResult(block):
+			c.carried[lastStep] = append(c.carried[lastStep], block)
+		case f.isNew(block, c.witness.First) || f.Is(block, steps.Blind):
+			c.state = append(c.state, block)
+		}
+	}
+	if c.witness == nil {
+		return c
+	}
+	// Results that every step has begun with are no change.
+	if risen := less(roles.Total(f.old), c.witness.On(f.card).Floor); risen < roles.Total(c.carried[lastStep])/2 {
+		c.carried[lastStep] = nil
+	}
+	f.addNewWork(&c)
+	return c
+}
+
+// witness returns the latest earlier step that was about as large as this one, or else the largest.
+func (f *facts) witness() *store.Step {
+	var largest *store.Step
+	for i := len(f.peers) - 1; i >= 0; i-- {
+		peer := &f.peers[i]
+		if ratio(peer.On(f.card).Allocated, f.profile.allocates) >= 0.95 {
+			return peer
+		}
+		if largest == nil || peer.On(f.card).Allocated > largest.On(f.card).Allocated {
+			largest = peer
+		}
+	}
+	return largest
+}
+
+// isResult reports whether a block from an earlier step is of the sort that each step makes anew.
+func (f *facts) isResult(block *store.Event) bool {
+	role := f.roles.Of(block)
+	if role != roles.Kept && role != roles.Library || f.Is(block, steps.Building) {
+		return false
+	}
+	habit := f.habit(block)
+	switch {
+	case f.Is(block, steps.Blind):
+		return block.Flags&store.Grad != 0 || slices.ContainsFunc(f.asked(), func(b *store.Event) bool { return b.Bytes == block.Bytes })
+	case habit.now.sum > 0 || len(habit.earlier) > 1:
+		return true
+	case len(f.peers) > 1:
+		return f.Is(block, steps.InModule) && block.Flags&store.Grad != 0
+	}
+	// This is the second step, and it has not come to the site. It is a one-off if the step has passed it by.
+	passed := slices.ContainsFunc(f.asked(), func(b *store.Event) bool {
+		first := f.habit(b).tally.First
+		return first > block.Birth && first < f.step.First
+	})
+	return !passed && (f.Is(block, steps.InModule) || block.Layer == store.Tensor && f.step.Kind != store.Training)
+}
+
+// isFromEarlierPhase reports whether another loop made the block, or a model that ran outside any.
+func (f *facts) isFromEarlierPhase(block *store.Event, witness *store.Step) bool {
+	if f.stayedInLoop(block) && f.step.Loop != 0 {
+		return false
+	}
+	// What was there through many steps of this loop did not end it.
+	if witness != nil && len(f.peers) > 2 && block.Birth < witness.First {
+		return false
+	}
+	switch f.roles.Of(block) {
+	case roles.Kept:
+		return true
+	case roles.Gradients, roles.OptimizerState:
+		// Training is over or paused, and they are a third of the card.
+		return f.step.Kind != store.Training && f.step.Kind != store.Marked && len(f.peers) == 0 &&
+			f.matters(f.bytesOf(roles.Gradients, roles.OptimizerState), 3)
+	}
+	return false
+}
+
+// earlierModel returns the weights that have been trained or run, with their state, if as much has been
+// built since and either the same line built it or the loop that used them has ended.
+func (f *facts) earlierModel() []*store.Event {
+	rows := f.process.Rows
+	first := slices.IndexFunc(rows, func(row store.Step) bool { return row.Kind != store.Setup })
+	if first < 0 || !f.stepsDone() {
+		return nil
+	}
+	later := roles.Where(append(slices.Clip(f.live), f.wanted), func(b *store.Event) bool {
+		return b.Birth > rows[first].First && f.Is(b, steps.Building) && !f.growth.stacks[b.Stack]
+	})
+	if len(later) == 0 {
+		return nil
+	}
+	rebuilt := later[0]
+	sameLine := !f.isNew(rebuilt, rows[first].First)
+	copied := f.Calls(rebuilt, "__deepcopy__") && !f.Calls(rebuilt, "_get_clones") || f.Calls(rebuilt, "load")
+	loopGoesOn := len(f.peers) > 0 && f.peers[0].First < rebuilt.Birth
+	if !sameLine && (copied || loopGoesOn && rebuilt.Birth < f.step.First) {
+		return nil
+	}
+	earlier := f.withRole(f.old, roles.Weights, roles.Gradients, roles.OptimizerState, roles.Kept)
+	return roles.Where(earlier, func(b *store.Event) bool { return b.Birth < rebuilt.Birth && !f.growth.stacks[b.Stack] })
+}
+
+// secondCopy returns tensors from the set-up that are no module's, but have the sizes of the weights.
+func (f *facts) secondCopy() []*store.Event {
+	weights := f.withRole(f.live, roles.Weights)
+	// The set-up's last tensors may be counted to the first step.
+	spare := roles.Where(f.live, func(b *store.Event) bool {
+		role := f.roles.Of(b)
+		return role == roles.Setup || len(f.peers) == 0 && b.Birth >= f.step.First && role != roles.Weights &&
+			!f.Is(b, steps.InModule|steps.Optimizer) && b.Flags&store.InBackward == 0
+	})
+	for _, blocks := range byStack(spare) {
+		twins := roles.Match(blocks, roles.Sizes(weights))
+		if len(twins) > 1 && 10*roles.Total(twins) >= 8*max(roles.Total(weights), roles.Total(blocks)) {
+			return twins
+		}
+	}
+	return nil
+}
+
+// leftByFailedTry returns what this step made before an earlier failure, if it began again after that.
+func (f *facts) leftByFailedTry() []*store.Event {
+	if at := f.lastRestart(); at > 0 {
+		return roles.Where(f.fresh, func(b *store.Event) bool {
+			return b.Birth < at && f.roles.Of(b) != roles.Weights && (f.Is(b, steps.InModule) || f.habit(b).tally.Last > at || f.Run.Site(b.Stack) == f.Run.Site(f.wanted.Stack))
+		})
+	}
+	return nil
+}
+
+// lastRestart returns the Index of the step's latest failure after which the program started over, or 0.
+// A library that tries a smaller workspace and carries on has not.
+func (f *facts) lastRestart() uint64 {
+	events := f.process.Between(f.step.First, f.State.Index)
+	var restart uint64
+	var failed, model *store.Event
+	for i := 0; i <= len(events); i++ {
+		e := f.wanted
+		if i < len(events) {
+			e = &events[i]
+		}
+		if !steps.InUse(e) || e.Op != store.Failure && !scene.IsRequest(e) {
+			continue
+		}
+		if model == nil && f.Is(e, steps.InModule) {
+			model = e
+		}
+		if failed != nil && e.Stack != failed.Stack &&
+			(!f.Is(e, steps.InModule) || e.Stack == model.Stack || !slices.Equal(f.callsOfModel(e), f.callsOfModel(failed))) {
+			restart = failed.Index
+		}
+		failed = nil
+		if e.Op == store.Failure && e.Layer == store.Tensor {
+			failed = e
+		}
+	}
+	return restart
+}
+
+// callsOfModel returns the frames of a request that lie outside every module.
+func (f *facts) callsOfModel(e *store.Event) []store.Frame {
+	frames := f.Run.Stack(e.Stack).Frames
+	for i := len(frames) - 1; i >= 0; i-- {
+		if frames[i].Class != "" {
+			return frames[i+1:]
+		}
+	}
+	return frames
+}
+
+// addNewWork adds what this step holds from sites that no earlier one ran, and from sites whose blocks
+// now live longer, as those of layers that were frozen do.
+func (f *facts) addNewWork(c *changes) {
+	for _, blocks := range byStack(f.asked()) {
+		habit := f.habit(blocks[0])
+		switch held := roles.Total(blocks); {
+		case f.isNew(blocks[0], f.step.First):
+			c.state = append(c.state, blocks...)
+		case len(habit.earlier) > 0 && habit.abnormality() < 1.25 && held > habit.usual(peakHeld)*5/4:
+			c.retained = append(c.retained, blocks...)
+			c.retainedBytes += held - habit.usual(peakHeld)
+		}
+	}
+}

@@ -1,0 +1,98 @@
+package diagnose
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/cudaguard/cudaguard/control/roles"
+	"github.com/cudaguard/cudaguard/control/steps"
+	"github.com/cudaguard/cudaguard/store"
+)
+
+// optimizer is what an optimizer needs, in multiples of the weights that it trains.
+type optimizer struct {
+	name string
+	// state stays; scratch is what PyTorch's default implementation, over all weights at once, adds for a moment.
+	state, scratch uint64
+	guessed        bool
+}
+
+var (
+	plainSGD   = optimizer{name: "SGD"}
+	optimizers = []optimizer{
+		{name: "AdamW", state: 2, scratch: 1},
+		{name: "Adamax", state: 2, scratch: 1},
+		{name: "NAdam", state: 2, scratch: 1},
+		{name: "RAdam", state: 2, scratch: 1},
+		{name: "Adam", state: 2, scratch: 1},
+		{name: "Adadelta", state: 2, scratch: 2},
+		{name: "Adagrad", state: 1, scratch: 2},
+		{name: "RMSprop", state: 1, scratch: 1},
+		{name: "Adafactor", scratch: 1},
+		plainSGD,
+	}
+)
+
+// findOptimizer tells which optimizer the process uses: from its frames if it has run, else from the line
+// that constructs it. Failing both it assumes the commonest, which is also among the largest.
+func (f *facts) findOptimizer() optimizer {
+	line := f.Run.Process(f.process.ID).Optimizer
+	for _, e := range append(slices.Clip(f.live), f.wanted) {
+		if line != "" || !f.Is(e, steps.Optimizer) {
+			continue
+		}
+		for _, frame := range f.Run.Stack(e.Stack).Frames {
+			for _, known := range optimizers {
+				if strings.HasSuffix(frame.File, "/optim/"+strings.ToLower(known.name)+".py") {
+					// Plain SGD would have allocated nothing.
+					line = known.name + "(momentum="
+				}
+			}
+		}
+	}
+	line = strings.ReplaceAll(line, " ", "")
+	for _, known := range optimizers {
+		if !strings.HasPrefix(line, known.name+"(") {
+			continue
+		}
+		if known.name == plainSGD.name && strings.Contains(line, "momentum=") && !strings.Contains(line, "momentum=0,") && !strings.Contains(line, "momentum=0)") {
+			known.name = "SGD with momentum"
+			known.state = 1
+		}
+		if strings.Contains(line, "amsgrad=True") {
+			known.state++
+		}
+		if strings.Contains(line, "fused=True") || strings.Contains(line, "foreach=False") {
+			known.scratch = 0
+		}
+		return known
+	}
+	return optimizer{name: "Adam", state: 2, scratch: 1, guessed: true}
+}
+
+// trained is the size of the weights that get gradients. Until a backward pass ends, that is all of them.
+func (f *facts) trained() uint64 {
+	if gradients := f.bytesOf(roles.Gradients); gradients > 0 && f.step.Passes > 0 && f.wanted.Flags&store.InBackward == 0 {
+		return gradients
+	}
+	return roles.Total(f.modelWeights())
+}
+
+// addOptimizer adds the levels of the second step, for a run that has not yet paid for its gradients and
+// its optimizer. Gradients are counted as there throughout, which they are unless zero_grad comes early.
+func (f *facts) addOptimizer(p *profile) {
+	found := f.findOptimizer()
+	p.optimizer = &found
+	p.later = f.laterLevels(p.levels, &found)
+}
+
+func (f *facts) laterLevels(levels []level, with *optimizer) []level {
+	trained := f.trained()
+	base, gradients := f.base()
+	fixed := less(base.fixed, gradients+f.bytesOf(roles.OptimizerState)) + trained*(1+with.state)
+	later := []level{{fixed: fixed + trained*with.scratch}}
+	for _, l := range levels {
+		later = append(later, level{fixed, l.perBatch})
+	}
+	return later
+}

@@ -1,0 +1,125 @@
+package diagnose
+
+import (
+	"github.com/cudaguard/cudaguard/control/roles"
+	"github.com/cudaguard/cudaguard/control/scene"
+	"github.com/cudaguard/cudaguard/control/steps"
+	"github.com/cudaguard/cudaguard/store"
+)
+
+// outlier compares this step with earlier ones, site by site.
+type outlier struct {
+	blocks []*store.Event // of the sites that asked for more than usual
+	bytes  uint64         // what they hold beyond their usual
+	// overUsual and overLargest compare them with the median step, and with the largest one.
+	overUsual, overLargest float64
+	origin                 *store.Event // the step's first abnormal request
+	isSpike                bool
+}
+
+// working is what a step needed beyond what it began with.
+func working(row *store.Step, card store.CardID) uint64 {
+	on := row.On(card)
+	return on.Peak - on.Floor
+}
+
+func (f *facts) measureOutlier() outlier {
+	var o outlier
+	var now, usual, most uint64
+	for _, blocks := range byStack(f.asked()) {
+		habit := f.habit(blocks[0])
+		if f.growth.stacks[blocks[0].Stack] && habit.swells() || habit.abnormality() < 1.25 {
+			continue
+		}
+		held := roles.Total(blocks)
+		if held <= habit.usual(peakHeld) {
+			continue
+		}
+		o.blocks = append(o.blocks, blocks...)
+		now += held
+		usual += habit.usual(peakHeld)
+		var peak uint64
+		for i := range habit.earlier {
+			peak = max(peak, habit.earlier[i].peak)
+		}
+		most += peak
+	}
+	if now == 0 {
+		return f.outlierWithoutSteps()
+	}
+	o.bytes = now - usual
+	o.overUsual = ratio(now, usual)
+	o.overLargest = ratio(now, most)
+	o.origin = f.firstAbnormal(o.overUsual)
+
+	// An earlier step that was as large has shown that size alone is not the trouble.
+	var largest uint64
+	for i := range f.peers {
+		largest = max(largest, working(&f.peers[i], f.card))
+	}
+	isLargest := less(f.need, roles.Total(f.old)) > largest+largest/20 && o.overLargest > 1
+	o.isSpike = isLargest && o.overUsual >= 1.5 && (f.deficit() > 0 || o.overLargest >= 2)
+	return o
+}
+
+// abnormality is how many times its usual a site has asked for in this step, at once or in all.
+func (h *habit) abnormality() float64 {
+	if len(h.earlier) == 0 {
+		return 0
+	}
+	return max(ratio(h.now.largest, h.usual(largestOf)), ratio(h.now.sum, h.usual(sumOf)))
+}
+
+// outlierWithoutSteps compares the request with the others from its site, where no loop was found.
+func (f *facts) outlierWithoutSteps() outlier {
+	habit := f.habit(f.wanted)
+	const enough = 3
+	if len(habit.earlier) > 0 || habit.tally.Allocations < habit.tally.LiveBlocks+enough ||
+		f.Is(f.wanted, steps.InModule|steps.Building|steps.Optimizer|steps.Blind) || f.wanted.Flags&store.InBackward != 0 {
+		return outlier{}
+	}
+	usual := habit.tally.Bytes / habit.tally.Allocations
+	o := outlier{
+		blocks:      []*store.Event{f.wanted},
+		bytes:       less(f.request, usual),
+		overUsual:   ratio(f.request, usual),
+		overLargest: ratio(f.request, habit.tally.Largest),
+		origin:      f.wanted,
+	}
+	o.isSpike = o.overLargest >= 3
+	return o
+}
+
+// firstAbnormal returns the first request of the step that is far from its site's usual. It is often
+// small, and already freed.
+func (f *facts) firstAbnormal(overall float64) *store.Event {
+	threshold := min(overall*0.6, 4)
+	threshold = max(threshold, 1.25)
+	usuals := map[store.StackID]uint64{}
+	events := f.process.Between(f.step.First, f.State.Index)
+	for i := range events {
+		e := &events[i]
+		if !scene.IsRequest(e) || e.Card != f.card || len(f.habit(e).earlier) == 0 || f.growth.stacks[e.Stack] && f.habit(e).swells() {
+			continue
+		}
+		if _, known := usuals[e.Stack]; !known {
+			usuals[e.Stack] = f.habit(e).usual(largestOf)
+		}
+		if ratio(e.Bytes, usuals[e.Stack]) >= threshold {
+			return e
+		}
+	}
+	if habit := f.habit(f.wanted); len(habit.earlier) > 0 && ratio(f.request, habit.usual(largestOf)) >= threshold {
+		return f.wanted
+	}
+	return nil
+}
+
+// usualSize is what a request's site asks for at most in a usual step.
+func (f *facts) usualSize(e *store.Event) uint64 {
+	habit := f.habit(e)
+	if len(habit.earlier) == 0 {
+		return habit.tally.Bytes / max(habit.tally.Allocations, 1)
+	}
+	return habit.usual(largestOf)
+}

@@ -1,0 +1,196 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/cudaguard/cudaguard/control/replay"
+	"github.com/cudaguard/cudaguard/store"
+)
+
+// rule looks for one cause. It returns nil if the measurements rule the cause out.
+type rule struct {
+	cause Cause
+	find  func(*facts) *finding
+}
+
+// rules are asked in this order, and the first decisive finding is the cause: who holds the card, then
+// what changed, then what was wrong from the start.
+var rules = []rule{
+	{Host, findHost},
+	{Quota, findQuota},
+	{Neighbour, findNeighbour},
+	{Placement, findPlacement},
+	{Rival, findRival},
+	{Spike, findSpike},
+	{Growth, findGrowth},
+	{CarryOver, findCarryOver},
+	{LateState, findLateState},
+	{TooLarge, findTooLarge},
+	{Fragmentation, findFragmentation},
+	{DoesNotFit, findDoesNotFit},
+}
+
+// finding is what a rule saw.
+type finding struct {
+	cause Cause
+	// decisive says that this explains the failure. Otherwise it only contributes.
+	decisive   bool
+	confidence Confidence
+	bytes      uint64 // how much of the card it accounts for
+	summary    string
+	aside      string // the same in a few words, for when it only contributes
+	sites      []Site
+	evidence   []string
+	advice     []Advice
+	wontHelp   []string
+	trend      *Trend
+	// batchMatters says that a smaller batch is a remedy, and not just a delay.
+	batchMatters bool
+}
+
+// Diagnose explains the failure at a moment. If there is none there it explains the run's final failure,
+// and if the run has none it gives warnings.
+func Diagnose(run *replay.Run, at replay.Moment) (*Diagnosis, error) {
+	episode := at.Episode
+	if episode == nil {
+		episode = run.Final()
+	}
+	var d *Diagnosis
+	var err error
+	if episode == nil {
+		d, err = withoutFailure(run)
+	} else {
+		d, err = explain(run, episode)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("diagnose run %s: %w", run.Run.ID, err)
+	}
+	d.fillLists()
+	return d, nil
+}
+
+func explain(run *replay.Run, episode *store.Episode) (*Diagnosis, error) {
+	f, err := measure(run, episode)
+	if err != nil {
+		return nil, err
+	}
+	d := &Diagnosis{Headline: f.headline(), Ledger: f.room.ledger, Cache: f.describeCache(), Missing: f.missing()}
+	var found []*finding
+	for _, rule := range rules {
+		seen := rule.find(f)
+		if seen == nil {
+			d.RuledOut = append(d.RuledOut, rule.cause)
+			continue
+		}
+		seen.cause = rule.cause
+		found = append(found, seen)
+	}
+	verdict, reason := decide(f, found)
+	d.adopt(verdict, found)
+	if reason != verdict {
+		// Under a quota the refusal is the cause, but the job has its own reason for reaching it.
+		d.Summary += " " + reason.summary
+		d.Sites = reason.sites
+		d.Evidence = append(d.Evidence, reason.evidence...)
+		d.Trend = reason.trend
+		d.Advice = append(d.Advice, reason.advice...)
+	}
+	d.noteOthers(verdict, reason, found)
+	f.advise(d, reason)
+	return d, nil
+}
+
+// decide returns the cause, and the job's own reason for needing the memory. Only a quota parts them.
+func decide(f *facts, found []*finding) (verdict, reason *finding) {
+	for _, seen := range found {
+		switch {
+		case !seen.decisive:
+		case seen.cause == Quota:
+			verdict = seen
+		case verdict != nil:
+			return verdict, seen
+		default:
+			return seen, seen
+		}
+	}
+	if verdict == nil {
+		verdict = undecided(f)
+	}
+	return verdict, verdict
+}
+
+func (d *Diagnosis) adopt(verdict *finding, found []*finding) {
+	d.Cause = verdict.cause
+	d.Confidence = verdict.confidence
+	d.Summary = verdict.summary
+	d.Sites = verdict.sites
+	d.Evidence = verdict.evidence
+	d.Advice = verdict.advice
+	d.Trend = verdict.trend
+	if verdict.cause == Quota || verdict.cause == Host {
+		return
+	}
+	// Where a second explanation is about as large, either may be the one that the user would name.
+	rivalled := slices.ContainsFunc(found, func(other *finding) bool {
+		return other != verdict && other.bytes > 0 && 3*other.bytes >= 2*verdict.bytes
+	})
+	if d.Confidence == High && (rivalled || len(d.Missing) > 0 && verdict.cause == DoesNotFit) {
+		d.Confidence = Medium
+	}
+}
+
+func (d *Diagnosis) noteOthers(verdict, reason *finding, found []*finding) {
+	if reason != verdict {
+		d.Contributing = append(d.Contributing, reason.cause)
+	}
+	for _, other := range found {
+		if other == verdict || other == reason || other.aside == "" {
+			continue
+		}
+		d.Contributing = append(d.Contributing, other.cause)
+		d.Evidence = append(d.Evidence, "Also: "+other.aside+".")
+		if other.decisive || other.bytes > 0 {
+			d.Advice = append(d.Advice, other.advice...)
+		}
+	}
+}
+
+// fillLists makes every list an empty one in JSON, where it would be null.
+func (d *Diagnosis) fillLists() {
+	d.Sites = orEmpty(d.Sites)
+	d.Evidence = orEmpty(d.Evidence)
+	d.Advice = orEmpty(d.Advice)
+	d.WillNotHelp = orEmpty(d.WillNotHelp)
+	d.RuledOut = orEmpty(d.RuledOut)
+	d.Contributing = orEmpty(d.Contributing)
+	d.Warnings = orEmpty(d.Warnings)
+	d.Ledger = orEmpty(d.Ledger)
+	d.Missing = orEmpty(d.Missing)
+}
+
+func orEmpty[T any](list []T) []T {
+	if list == nil {
+		return []T{}
+	}
+	return list
+}
+
+func undecided(f *facts) *finding {
+	seen := &finding{
+		cause:      Unknown,
+		confidence: Low,
+		summary:    "The record does not decide it.",
+		sites:      f.sitesOf(f.live),
+		trend:      f.trend(floorOf),
+	}
+	switch {
+	case f.room.free != store.Unknown && f.request <= f.room.spare:
+		seen.evidence = append(seen.evidence, fmt.Sprintf("The request for %s failed although %s was free. "+
+			"Another job may have held the card for a moment, or the driver had no piece so large.",
+			size(f.request), size(f.room.spare)))
+	case len(f.peers) > 0:
+		seen.evidence = append(seen.evidence, "Earlier steps like this one fitted, and nothing large is seen to have changed since.")
+	}
+	return seen
+}

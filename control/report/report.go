@@ -1,0 +1,226 @@
+// Package report prints a diagnosis for a terminal or a log, in about 25 lines.
+package report
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/cudaguard/cudaguard/control/diagnose"
+	"github.com/cudaguard/cudaguard/control/text"
+)
+
+const (
+	indent     = "  "
+	mostSites  = 2
+	mostAdvice = 3
+	barColumns = 28
+)
+
+// Options say how to print a report.
+type Options struct {
+	Run   string // what names the run in the commands to type
+	Style text.Style
+	Next  bool // end with those commands
+}
+
+type page struct {
+	strings.Builder
+	Options
+}
+
+// Write prints the whole report.
+func Write(w io.Writer, d *diagnose.Diagnosis, options Options) error {
+	p := &page{Options: options}
+	p.headline(d)
+	p.section(func() {
+		p.verdict(d)
+		p.sites(d.Sites)
+		p.sentences(strings.Join(d.Evidence, " "))
+	})
+	p.section(func() {
+		p.trend(d.Trend)
+		p.ledger(d.Ledger)
+	})
+	p.section(func() {
+		p.advice(d)
+		p.warnings(d)
+		p.labelled("Not known: ", strings.Join(d.Missing, " "), p.Style.Yellow)
+	})
+	if options.Next {
+		p.section(func() { p.next(d) })
+	}
+	_, err := io.WriteString(w, p.String())
+	return err
+}
+
+// Brief prints what a healthy job's user needs at its end: the peak, any warnings, and the next command.
+func Brief(w io.Writer, d *diagnose.Diagnosis, options Options) error {
+	p := &page{Options: options}
+	p.paragraph("cudaguard: ", d.Summary, nil)
+	p.warnings(d)
+	if options.Next {
+		p.command("Details: ", "dump")
+	}
+	_, err := io.WriteString(w, p.String())
+	return err
+}
+
+// section puts an empty line before whatever write adds.
+func (p *page) section(write func()) {
+	before := p.String()
+	p.WriteString("\n")
+	write()
+	if p.Len() == len(before)+1 {
+		p.Reset()
+		p.WriteString(before)
+	}
+}
+
+// paragraph wraps a user's words after a lead, which dress may colour.
+func (p *page) paragraph(lead, words string, dress func(string) string) {
+	if words == "" {
+		return
+	}
+	wrapped := text.Wrap(lead, text.Safe(words), p.Style.Width())
+	if dress != nil {
+		wrapped = strings.Replace(wrapped, strings.TrimSpace(lead), dress(strings.TrimSpace(lead)), 1)
+	}
+	p.WriteString(wrapped)
+}
+
+func (p *page) sentences(words string) { p.paragraph(indent, words, nil) }
+
+func (p *page) labelled(label, words string, dress func(string) string) {
+	p.paragraph(indent+label, words, dress)
+}
+
+func (p *page) headline(d *diagnose.Diagnosis) {
+	dress := p.Style.Red
+	if d.Cause == diagnose.None {
+		dress = p.Style.Green
+	}
+	for line := range strings.Lines(text.Wrap("cudaguard: ", text.Safe(d.Headline), p.Style.Width())) {
+		p.WriteString(p.Style.Bold(dress(strings.TrimSuffix(line, "\n"))) + "\n")
+	}
+}
+
+func (p *page) verdict(d *diagnose.Diagnosis) {
+	if d.Cause == diagnose.None {
+		p.sentences(d.Summary)
+		return
+	}
+	p.labelled("Cause: ", fmt.Sprintf("%s [%s, %s confidence]", d.Summary, d.Cause, d.Confidence), p.Style.Bold)
+}
+
+// sites gives each line with its source, and under it what it holds and who called it.
+func (p *page) sites(sites []diagnose.Site) {
+	shown := 0
+	for i, site := range sites {
+		if site.Caller || shown == mostSites || shown > 0 && site.Bytes < sites[0].Bytes/8 {
+			continue
+		}
+		shown++
+		label := text.Safe(site.Label)
+		source := text.Safe(strings.TrimSpace(site.Source))
+		if source == "" {
+			source = text.Safe(site.Function)
+		}
+		room := p.Style.Width() - len(indent)*3 - text.Width(label)
+		fmt.Fprintf(p, "%s%s%s\n", indent+indent, p.Style.Cyan(label), strings.TrimRight(indent+text.Clip(source, max(room, 1)), " "))
+		note := site.Note
+		if i+1 < len(sites) && sites[i+1].Caller {
+			note += "; called from " + sites[i+1].Label
+		}
+		for line := range strings.Lines(text.Wrap(strings.Repeat(indent, 3), text.Safe(note), p.Style.Width())) {
+			p.WriteString(p.Style.Dim(strings.TrimSuffix(line, "\n")) + "\n")
+		}
+	}
+}
+
+func (p *page) trend(trend *diagnose.Trend) {
+	if trend == nil || len(trend.Bytes) == 0 {
+		return
+	}
+	levels := []rune("▁▂▃▄▅▆▇█")
+	top := max(slices.Max(trend.Bytes), 1)
+	var line strings.Builder
+	for _, bytes := range trend.Bytes {
+		line.WriteRune(levels[int(float64(bytes)/float64(top)*float64(len(levels)-1)+0.5)])
+	}
+	fmt.Fprintf(p, "%s%s per step  %s  %s → %s\n", indent, trend.Of, line.String(),
+		text.Size(trend.Bytes[0]), text.Size(trend.Bytes[len(trend.Bytes)-1]))
+}
+
+// ledger folds the entries that are too small to draw into one, so that it still adds up.
+func (p *page) ledger(entries []diagnose.Entry) {
+	var whole, rest uint64
+	for _, entry := range entries {
+		whole += entry.Bytes
+	}
+	isSmall := func(e diagnose.Entry) bool { return e.Bytes < whole/50 && e.ID != "free" && e.ID != "idle" }
+	rows := slices.DeleteFunc(slices.Clone(entries), isSmall)
+	if len(entries)-len(rows) < 2 {
+		rows = entries
+	} else {
+		for _, entry := range entries {
+			if isSmall(entry) {
+				rest += entry.Bytes
+			}
+		}
+		rows = slices.Insert(rows, len(rows)-1, diagnose.Entry{Label: "Everything else", Bytes: rest})
+	}
+	width := 0
+	for _, row := range rows {
+		width = max(width, text.Width(row.Label))
+	}
+	for _, row := range rows {
+		bar := text.Bar(row.Bytes, whole, min(barColumns, p.Style.Width()-width-16))
+		line := indent + text.Pad(row.Label, width) + text.PadLeft(text.Size(row.Bytes), 10)
+		if bar != "" {
+			line += indent + p.Style.Dim(bar)
+		}
+		p.WriteString(line + "\n")
+	}
+}
+
+func (p *page) advice(d *diagnose.Diagnosis) {
+	for i, advice := range d.Advice[:min(len(d.Advice), mostAdvice)] {
+		words := advice.Text
+		if advice.SavesBytes != nil {
+			words += fmt.Sprintf(" Gains about %s.", text.Size(*advice.SavesBytes))
+		}
+		label := "Try: "
+		if i > 0 {
+			label = "Or:  "
+		}
+		p.labelled(label, words, p.Style.Green)
+	}
+	p.labelled("Fit: ", d.Fit.Text, p.Style.Bold)
+	if len(d.WillNotHelp) > 0 {
+		p.labelled("Will not help: ", strings.Join(d.WillNotHelp, "; ")+".", p.Style.Yellow)
+	}
+}
+
+func (p *page) warnings(d *diagnose.Diagnosis) {
+	for _, warning := range d.Warnings {
+		p.labelled("Warning: ", warning.Text, p.Style.Yellow)
+	}
+}
+
+func (p *page) next(d *diagnose.Diagnosis) {
+	if d.Cause == diagnose.None {
+		p.command("Details:  ", "dump")
+		p.command("Pictures: ", "report", "-o", "report.html")
+		return
+	}
+	p.command("Every live allocation: ", "dump", "--by", "none")
+	p.command("Pictures:              ", "report", "-o", "report.html")
+}
+
+// command is never wrapped, so that it can be pasted.
+func (p *page) command(label, verb string, flags ...string) {
+	typed := text.Command(slices.Concat([]string{"cudaguard", verb, p.Run}, flags)...)
+	fmt.Fprintf(p, "%s%s%s\n", indent, label, p.Style.Cyan(typed))
+}
