@@ -93,7 +93,7 @@ static bool read_size(struct text text, uint64_t total, uint64_t *bytes) {
     return text.at == text.end && (unit > 1 || !number.fraction) && times(number, unit, 1, bytes);
 }
 
-// How well a key names the card: 0 not at all, more for a closer match, -1 if it is no key.
+// The rank of an item with this key: 2 if it names the card, 0 if it does not, -1 if it is no key.
 static int match(struct text key, const struct cg_card_name *card) {
     struct text rest = key;
     if (take(&rest, "GPU-") || take(&rest, "MIG-")) {
@@ -104,7 +104,7 @@ static int match(struct text key, const struct cg_card_name *card) {
             if (!strchr("0123456789abcdef-", lower(*at))) return -1;
             same = same && lower(*at) == *uuid++;
         }
-        return same ? 2 + (int)(rest.end - rest.at) : 0;
+        return same ? 2 : 0;
     }
     struct number index;
     if (!take_number(&rest, &index) || rest.at != rest.end || memchr(key.at, '.', (size_t)(key.end - key.at)))
@@ -120,7 +120,8 @@ static bool same_key(struct text a, struct text b) {
     return a.at == a.end && b.at == b.end;
 }
 
-// Reads "8GiB,1=4GiB,GPU-6f1c=25%". A card that the list does not cover keeps *bytes.
+// Reads "8GiB,1=4GiB,GPU-6f1c=25%". The first item that names the card counts, else the bare one;
+// with neither, *bytes stays.
 static bool read_list(const char *list, const struct cg_card_name *card, uint64_t *bytes) {
     struct text keys[MOST_ITEMS];
     int best = 0;
