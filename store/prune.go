@@ -20,9 +20,10 @@ type Bound struct {
 	MaxBytes uint64
 	MaxRuns  int
 	MaxAge   time.Duration
-	All      bool   // no finished run stays
-	Spare    string // the id of a run that stays whatever else goes
-	DryRun   bool   // only say what would go
+	All      bool     // no finished run stays
+	Paths    []string // these runs go, and no others
+	Spare    string   // the id of a run that stays whatever else goes
+	DryRun   bool     // only say what would go
 }
 
 // Prune removes runs until the store is within the bound, and returns them. The oldest go first, and runs
@@ -32,6 +33,9 @@ func Prune(dir string, bound Bound) ([]Listed, error) {
 	list, err := files(dir)
 	if err != nil {
 		return nil, err
+	}
+	if len(bound.Paths) > 0 {
+		return bound.removeNamed(list)
 	}
 	if !bound.DryRun {
 		removeDrafts(dir)
@@ -73,6 +77,28 @@ func Prune(dir string, bound Bound) ([]Listed, error) {
 		}
 	}
 	return removed, failure
+}
+
+// removeNamed removes nothing unless it can remove all.
+func (b *Bound) removeNamed(list []Listed) ([]Listed, error) {
+	var named []Listed
+	for _, path := range slices.Compact(slices.Sorted(slices.Values(b.Paths))) {
+		at := slices.IndexFunc(list, func(run Listed) bool { return run.Path == filepath.Clean(path) })
+		if at < 0 {
+			return nil, fmt.Errorf("%s is not in the store; a run's file can be deleted like any other", path)
+		}
+		run := list[at]
+		if run.read(); !run.removable() {
+			return nil, cmp.Or(run.Err, fmt.Errorf("run %s is still recording; stop its job first", run.Name()))
+		}
+		named = append(named, run)
+	}
+	for i := range named {
+		if err := b.remove(&named[i]); err != nil {
+			return named[:i], err
+		}
+	}
+	return named, nil
 }
 
 func totalBytes(list []Listed) (bytes uint64) {

@@ -107,7 +107,7 @@ func (r *Reader) Path() string { return r.path }
 func (r *Reader) view(use func(file, *bolt.Tx) error) error {
 	path := r.path
 	if r.copy != nil {
-		path = nameOf(r.copy)
+		path = procPath(r.copy)
 	}
 	err := withFile(path, reading, func(f file) error {
 		return f.View(func(tx *bolt.Tx) error { return use(f, tx) })

@@ -32,7 +32,7 @@ func salvage(path string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = fillFile(nameOf(dst), func(to *filler) error {
+	err = fillFile(procPath(dst), func(to *filler) error {
 		for _, k := range slices.SortedFunc(maps.Keys(records), key.compare) {
 			if r, err := records[k].read(src); err == nil {
 				if err := to.add(r); err != nil {
@@ -55,7 +55,7 @@ func snapshot(path string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := copyBytes(path, nameOf(dst)); err != nil {
+	if err := copyBytes(path, procPath(dst)); err != nil {
 		return nil, errors.Join(err, dst.Close())
 	}
 	return dst, nil
@@ -83,7 +83,7 @@ func namelessFile() (*os.File, error) {
 	return f, os.Remove(f.Name())
 }
 
-func nameOf(f *os.File) string { return fmt.Sprintf("/proc/self/fd/%d", f.Fd()) }
+func procPath(f *os.File) string { return fmt.Sprintf("/proc/self/fd/%d", f.Fd()) }
 
 // scan finds the latest whole version of each record. Free pages still hold earlier ones.
 func scan(src *os.File) (map[key]found, error) {

@@ -18,6 +18,10 @@ var version string
 func verbs() []*cli.Command {
 	return []*cli.Command{
 		execCommand(),
+		dumpCommand(),
+		listCommand(),
+		historyCommand(),
+		pruneCommand(),
 		quotaCommand(),
 		shimCommand(),
 		followCommand(),

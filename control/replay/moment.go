@@ -23,6 +23,7 @@ const (
 	AtEnd      = "end"
 	AtNow      = "now"
 	AtStep     = "step"
+	AtEvent    = "event"
 	AtTime     = "time"
 )
 
@@ -91,6 +92,9 @@ func (r *Run) find(name string) (Moment, store.ProcessID, error) {
 		case AtStep:
 			moment, err := r.peakOfStep(n)
 			return moment, 0, err
+		case AtEvent:
+			moment, err := r.afterEvents(n)
+			return moment, 0, err
 		case AtOOM:
 			return numbered(AtOOM, r.Failures, summary.Failures, n)
 		case AtCrossing:
@@ -99,7 +103,7 @@ func (r *Run) find(name string) (Moment, store.ProcessID, error) {
 	}
 	t, err := ParseTime(name)
 	if err != nil {
-		return Moment{}, 0, fmt.Errorf("%q is not a moment; give oom, first-oom, peak, end, now, step:N, oom:N, crossing:N or a time such as 12.5s", name)
+		return Moment{}, 0, fmt.Errorf("%q is not a moment; give oom, first-oom, peak, end, now, step:N, oom:N, crossing:N, event:N or a time such as 12.5s", name)
 	}
 	moment, err := r.atTime(t)
 	return moment, 0, err
@@ -175,6 +179,25 @@ func (r *Run) atTime(t time.Duration) (Moment, error) {
 	return Moment{Kind: AtTime, Index: index, Time: t}, nil
 }
 
+func (r *Run) afterEvents(n uint64) (Moment, error) {
+	moment := Moment{Kind: AtEvent, Index: n}
+	if n > r.Summary.Events {
+		return moment, fmt.Errorf("there is no event:%d; the run has %s", n, text.Plural(r.Summary.Events, "event"))
+	}
+	nearest := r.nearest(n)
+	if nearest.Index == n {
+		moment.Time = nearest.Time
+		return moment, nil
+	}
+	for events, err := range r.Events(n-1, n) {
+		if err == nil {
+			moment.Time = events[0].Time
+		}
+		return moment, err
+	}
+	return moment, r.unreachable(nearest)
+}
+
 // peakOfStep takes the process whose step n went highest, since ranks number their steps alike.
 func (r *Run) peakOfStep(n uint64) (Moment, error) {
 	summary := &r.Summary
@@ -209,13 +232,11 @@ func (r *Run) peakOfStep(n uint64) (Moment, error) {
 	if len(best.Cards) > 0 {
 		at = best.Highest().PeakAt
 	}
-	moment := Moment{Kind: AtStep, Index: at + 1, Time: best.End, Step: n, HasStep: true}
-	for events, err := range r.Events(at, at+1) {
-		if err != nil {
-			return Moment{}, err
-		}
-		moment.Time = events[0].Time
+	moment, err := r.afterEvents(at + 1)
+	if err != nil {
+		return moment, fmt.Errorf("step %d peaked at %s: %w", n, text.Size(best.Highest().Peak), err)
 	}
+	moment.Kind, moment.Step, moment.HasStep = AtStep, n, true
 	return moment, nil
 }
 

@@ -1,0 +1,85 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/cudaguard/cudaguard/control/collect"
+	"github.com/cudaguard/cudaguard/control/dump"
+	"github.com/cudaguard/cudaguard/control/text"
+)
+
+func dumpCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "dump",
+		Usage:     "show the verdict and the live set of a finished or a running job",
+		UsageText: "cudaguard dump [RUN] [flags]\n\ncudaguard dump\ncudaguard dump 7f3a --at step:28 --by role",
+		Description: "RUN is an id, the start of one, a run's file or a folder of segments; by default the latest run.\n" +
+			"The default moment is the failure that the job died of; else now, while it runs; else its peak.",
+		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "at", Usage: "the `MOMENT`: oom, first-oom, peak, end, now, step:N, oom:N, crossing:N, event:N or a time such as 12.5s"},
+			&cli.StringFlag{Name: "by", Usage: "show only the live set, in a `GROUPING`: " + strings.Join(dump.Groupings, ", ")},
+			&cli.IntFlag{Name: "top", Usage: "show only the `N` largest", DefaultText: "a few sites, and every block"},
+			switchFlag("full", "spell out call stacks"),
+			switchFlag("json", "write JSON"),
+			switchFlag("verify", "read the whole run and check that it is consistent"),
+		},
+		Action: dumpRun,
+	}
+}
+
+func switchFlag(name, usage string) cli.Flag {
+	return &cli.BoolFlag{Name: name, Usage: usage, DisableDefaultText: true}
+}
+
+// openRun opens the run that is a verb's one optional argument.
+func openRun(c *cli.Context) (*collect.Opened, error) {
+	if c.NArg() > 1 {
+		return nil, usageError(c, "%s takes one run, not also %q", c.Command.Name, c.Args().Get(1))
+	}
+	dir, err := storeDir(c)
+	if err != nil {
+		return nil, err
+	}
+	return collect.Open(dir, c.Args().First())
+}
+
+func dumpRun(c *cli.Context) error {
+	options := dump.Options{At: c.String("at"), By: strings.ToLower(c.String("by")), Full: c.Bool("full"), Style: text.StyleOf(c.App.Writer)}
+	if options.By != "" && !slices.Contains(dump.Groupings, options.By) {
+		return usageError(c, "there is no grouping %q; give %s", options.By, strings.Join(dump.Groupings, ", "))
+	}
+	if top := c.Int("top"); top < 0 {
+		return usageError(c, "--top cannot be negative")
+	} else if c.IsSet("top") {
+		options.Top = &top
+	}
+	run, err := openRun(c)
+	if err != nil {
+		return err
+	}
+	defer run.Close()
+	options.Name = run.Name
+
+	if c.Bool("verify") {
+		if err := run.Verify(); err != nil {
+			return fmt.Errorf("run %s fails its check: %w", run.Name, err)
+		}
+	}
+	switch {
+	case c.Bool("json"):
+		err = dump.JSON(c.App.Writer, run.Run, options)
+	case c.Bool("verify"):
+		_, err = fmt.Fprintf(c.App.Writer, "Run %s is consistent: %s.\n", text.Safe(run.Name), text.Plural(run.Summary.Events, "event"))
+	default:
+		err = dump.Text(c.App.Writer, run.Run, options)
+	}
+	if err == nil && run.Damaged {
+		// A script must not take part of a run for the whole.
+		return fmt.Errorf("%s is damaged or cut short; what could be read was shown", run.Name)
+	}
+	return err
+}

@@ -1,0 +1,166 @@
+package dump
+
+import (
+	"bufio"
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/cudaguard/cudaguard/control/replay"
+	"github.com/cudaguard/cudaguard/control/text"
+	"github.com/cudaguard/cudaguard/store"
+)
+
+// HistoryOptions say which events to show, and how.
+type HistoryOptions struct {
+	Filter
+	Last  int  // only so many of the latest that match; 0 for all
+	JSON  bool // one object a line
+	Full  bool // with whole call stacks
+	Style text.Style
+	// Progress, if set, is told the Index reached after each batch.
+	Progress func(index uint64)
+}
+
+// History writes the events that match, in order, and returns how many. It goes on past a damaged chunk,
+// and returns that error at the end.
+func History(w io.Writer, run *replay.Run, options HistoryOptions) (count int, err error) {
+	sieve, err := newSieve(run, options.Filter)
+	if err != nil {
+		return 0, err
+	}
+	from, to, err := sieve.span()
+	if err != nil {
+		return 0, err
+	}
+	if options.Last > 0 {
+		from = sieve.lastFrom(from, to, options.Last)
+	}
+	out := bufio.NewWriterSize(w, 1<<16)
+	rows := newEventRows(run, out, options.Style, options.Full)
+	origins := originWriter{run: run, withStack: options.Full}
+	timeColumns := max(len(fmt.Sprintf("%.3fs", run.Summary.Time.Seconds())), len("Time"))
+	lead := func(time, op string) string { return fmt.Sprintf("%*s  %-8s", timeColumns, time, op) }
+
+	var damage error
+	for events, err := range run.Events(from, to) {
+		damage = cmp.Or(damage, err)
+		for i := range events {
+			e := &events[i]
+			if !sieve.passes(e) {
+				continue
+			}
+			count++
+			if options.JSON {
+				if err := origins.write(out, EventOf(run, e), e.Stack); err != nil {
+					return count, err
+				}
+				_ = out.WriteByte('\n')
+				continue
+			}
+			if count == 1 {
+				rows.heading(lead("Time", "Event"))
+			}
+			start := lead(fmt.Sprintf("%.3fs", e.Time.Seconds()), e.Op.String())
+			if isRequest(e) {
+				rows.write(start, e)
+			} else {
+				_, _ = out.WriteString(start + " " + describe(run, e) + "\n")
+			}
+		}
+		if err := out.Flush(); err != nil {
+			return count, err
+		}
+		if options.Progress != nil && len(events) > 0 {
+			options.Progress(events[len(events)-1].Index)
+		}
+	}
+	return count, damage
+}
+
+// lastFrom is where to begin for just the last n matches. It reads backwards, a window at a time.
+func (s *sieve) lastFrom(from, to uint64, n int) uint64 {
+	const window = 1 << 19
+	for to > from {
+		start := to - min(to-from, window)
+		var matches []uint64
+		for events := range s.run.Events(start, to) { // the caller meets any damage again, and reports it
+			for i := range events {
+				if s.passes(&events[i]) {
+					matches = append(matches, events[i].Index)
+				}
+			}
+		}
+		if len(matches) >= n {
+			return matches[len(matches)-n]
+		}
+		n -= len(matches)
+		to = start
+	}
+	return from
+}
+
+// describe words an event that is not a request.
+func describe(run *replay.Run, e *store.Event) string {
+	limit := func(bytes uint64) string {
+		if bytes == store.Unlimited {
+			return "none"
+		}
+		return text.Size(bytes)
+	}
+	who := fmt.Sprintf("process %d", e.Process)
+	switch e.Op {
+	case store.Overhead:
+		return fmt.Sprintf("%s on %s: context %s, pools %s", who, CardName(run, e.Card), text.Size(e.ContextBytes()), text.Size(e.PoolBytes()))
+	case store.Limit:
+		return fmt.Sprintf("%s on %s: quota %s, burst %s, its own %s", who, CardName(run, e.Card), limit(e.Quota()), limit(e.Burst()), limit(e.ProcessQuota()))
+	case store.StepMark:
+		return fmt.Sprintf("%s begins step %d", who, e.Bytes)
+	case store.Enter:
+		return who + " enters " + text.Safe(run.Stack(e.Stack).Call)
+	case store.Leave:
+		return who + " leaves a phase"
+	case store.Gap:
+		return fmt.Sprintf("%s: %s lost", who, text.Plural(e.Bytes, "event"))
+	}
+	return who + " is gone, with all that it held"
+}
+
+// Event is a row of `history --json`, without the fields that say where it came from.
+type Event struct {
+	Index   uint64  `json:"index"`
+	Seconds float64 `json:"seconds"`
+	Op      string  `json:"op"`
+	whereJSON
+	Thread uint16 `json:"thread"`
+
+	Layer      string         `json:"layer,omitempty"`
+	Kind       string         `json:"kind,omitempty"`
+	Bytes      *uint64        `json:"bytes,omitempty"`
+	Address    string         `json:"address,omitempty"`
+	Block      *uint64        `json:"block,omitempty"`
+	AgeSeconds *float64       `json:"age_seconds,omitempty"`
+	FreedOn    store.StreamID `json:"freed_on,omitempty"`
+	Flags      []string       `json:"flags,omitempty"`
+	Text       string         `json:"text,omitempty"`
+}
+
+// EventOf describes an event. The result refers to it.
+func EventOf(run *replay.Run, e *store.Event) Event {
+	described := Event{Index: e.Index, Seconds: seconds(e.Time), Op: e.Op.String(), whereJSON: where(run, e), Thread: e.Thread}
+	if !isRequest(e) {
+		if !slices.Contains([]store.Op{store.Overhead, store.Limit}, e.Op) {
+			described.Device = nil
+		}
+		described.Text = describe(run, e)
+		return described
+	}
+	described.Layer, described.Kind, described.Bytes = e.Layer.String(), e.Kind.String(), &e.Bytes
+	if isBlock(e) {
+		described.Address, described.Block, described.FreedOn = address(e), &e.Birth, e.FreedOn
+		described.AgeSeconds = when(e.Op == store.Free, seconds(e.Time-e.Born))
+	}
+	described.Flags = e.Flags.Names()
+	return described
+}

@@ -1,0 +1,148 @@
+package dump
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/cudaguard/cudaguard/control/text"
+	"github.com/cudaguard/cudaguard/store"
+)
+
+// List writes a table of stored runs. `running` has the ids of those whose jobs have not ended.
+func List(w io.Writer, runs []store.Listed, running map[string]bool, style text.Style) error {
+	severalHosts := slices.ContainsFunc(runs, func(run store.Listed) bool {
+		return run.Err == nil && runs[0].Err == nil && run.Run.Host != runs[0].Run.Host
+	})
+	table := newTable("Run", "Started", ">Length", ">Peak", "Result", "Host", "Command")
+	table.Indent = 0
+	for i := range runs {
+		run := &runs[i]
+		name := text.Safe(run.Name())
+		if run.Err != nil {
+			table.Row(name, run.Changed.Local().Format(listTime), "", "", style.Yellow(fault(run.Err)), "", "")
+			continue
+		}
+		length, host := run.Summary.Time, ""
+		if !run.Run.Ended.IsZero() {
+			length = run.Run.Ended.Sub(run.Run.Started)
+		}
+		if severalHosts {
+			host = text.Clip(text.Safe(run.Run.Host), 16)
+		}
+		table.Row(name, run.Run.Started.Local().Format(listTime), text.Duration(length), text.Size(peakUsage(&run.Summary)),
+			result(&run.Header, running[run.Run.ID], style), host, briefCommand(run.Run.Command))
+	}
+	return table.Write(w, style)
+}
+
+const listTime = "Jan _2 15:04"
+
+func fault(err error) string {
+	switch {
+	case errors.Is(err, store.ErrNotRun):
+		return "not a run"
+	case errors.Is(err, store.ErrNewer):
+		return "too new"
+	case errors.Is(err, store.ErrDamaged):
+		return "damaged"
+	}
+	return "unreadable"
+}
+
+func result(header *store.Header, running bool, style text.Style) string {
+	run := &header.Run
+	switch {
+	case running:
+		return style.Green("running")
+	case header.Summary.OutOfMemory:
+		return style.Red("OOM")
+	case run.HostOOMKill:
+		return style.Red("host OOM")
+	case run.Signal != "":
+		return text.Safe(run.Signal)
+	case run.ExitCode != nil && *run.ExitCode == 0:
+		return "ok"
+	case run.ExitCode != nil:
+		return fmt.Sprintf("exit %d", *run.ExitCode)
+	case run.Ended.IsZero():
+		return "unfinished"
+	}
+	return "ended"
+}
+
+// briefCommand drops the folders of the program and of its script, which would fill a narrow column.
+func briefCommand(command []string) string {
+	command = slices.Clone(command)
+	for i, word := range command[:min(len(command), 2)] {
+		if i == 0 && word != "" || path.IsAbs(word) {
+			command[i] = path.Base(word)
+		}
+	}
+	return text.Command(command...)
+}
+
+type listedJSON struct {
+	runJSON
+	File      string  `json:"file"`
+	FileBytes uint64  `json:"file_bytes"`
+	Error     *string `json:"error"`
+}
+
+// ListJSON writes the same runs as an array.
+func ListJSON(w io.Writer, runs []store.Listed, running map[string]bool) error {
+	rows := []listedJSON{}
+	for i := range runs {
+		run := &runs[i]
+		row := listedJSON{runJSON: describeRun(&run.Header, running[run.Run.ID]), File: run.Path, FileBytes: run.Bytes}
+		if run.Err != nil {
+			row.ID, row.Error, row.Damaged = run.Name(), when(true, run.Err.Error()), errors.Is(run.Err, store.ErrDamaged)
+		}
+		rows = append(rows, row)
+	}
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(rows)
+}
+
+// Pruned says in one line which runs were removed to keep the store within its bound.
+func Pruned(removed []store.Listed) string {
+	const named = 4
+	var ids []string
+	for _, run := range removed[:min(len(removed), named)] {
+		ids = append(ids, text.Safe(run.Name()))
+	}
+	if len(removed) > named {
+		ids = append(ids, fmt.Sprintf("and %d more", len(removed)-named))
+	}
+	return fmt.Sprintf("removed %s to keep the store within its bound: %s", amount(removed), strings.Join(ids, ", "))
+}
+
+// Removal lists the runs that `prune` removed, or would.
+func Removal(w io.Writer, removed []store.Listed, dryRun bool, style text.Style) error {
+	verb := "Removed"
+	if dryRun {
+		verb = "Would remove"
+	}
+	if len(removed) == 0 {
+		_, err := fmt.Fprintln(w, verb, "nothing.")
+		return err
+	}
+	if _, err := fmt.Fprintf(w, "%s %s:\n", verb, amount(removed)); err != nil {
+		return err
+	}
+	return List(w, removed, nil, style)
+}
+
+// amount counts runs and their bytes, as "3 runs (1.5 MiB)".
+func amount(runs []store.Listed) string {
+	var bytes uint64
+	for i := range runs {
+		bytes += runs[i].Bytes
+	}
+	return fmt.Sprintf("%s (%s)", text.Plural(len(runs), "run"), text.Size(bytes))
+}

@@ -1,0 +1,85 @@
+package dump
+
+import (
+	"bufio"
+	"fmt"
+	"strings"
+
+	"github.com/cudaguard/cudaguard/control/replay"
+	"github.com/cudaguard/cudaguard/control/text"
+	"github.com/cudaguard/cudaguard/store"
+)
+
+// eventRows streams blocks and events as lines. Columns that would say the same throughout are left out.
+type eventRows struct {
+	run          *replay.Run
+	out          *bufio.Writer
+	style        text.Style
+	full         bool
+	severalCards bool
+	origins      map[store.StackID]string
+}
+
+func newEventRows(run *replay.Run, out *bufio.Writer, style text.Style, full bool) *eventRows {
+	cards := 0
+	for _, card := range run.Summary.Cards {
+		if card.Card != store.NoCard {
+			cards++
+		}
+	}
+	return &eventRows{run, out, style, full, cards > 1, map[store.StackID]string{}}
+}
+
+// cells lays out what follows the lead, up to the site.
+func (r *eventRows) cells(size, kind, process, card, stream, address string) string {
+	line := fmt.Sprintf(" %9s  %-7s", size, kind)
+	if len(r.run.Run.Processes) > 1 {
+		line += fmt.Sprintf(" %4s", process)
+	}
+	if r.severalCards {
+		line += fmt.Sprintf(" %3s", card)
+	}
+	return line + fmt.Sprintf(" %6s  %-14s  ", stream, address)
+}
+
+func (r *eventRows) heading(lead string) {
+	_, _ = r.out.WriteString(r.style.Dim(lead+r.cells("Size", "Kind", "Proc", "GPU", "Stream", "Address")+"Site") + "\n")
+}
+
+// write gives an Alloc, a Free, a Failure or a Crossing a line. The site is never clipped: it is what
+// people search these lists for.
+func (r *eventRows) write(lead string, e *store.Event) {
+	kind := e.Kind.String()
+	if e.Layer == store.Tensor {
+		kind = "tensor"
+	} else if replay.Carved(e) {
+		kind = "cache"
+	}
+	card, stream, place := "-", "-", "-"
+	if index := r.run.Card(e.Card).Index; index >= 0 {
+		card = fmt.Sprint(index)
+	}
+	if e.Stream != store.NoStream {
+		stream = fmt.Sprint(e.Stream)
+	}
+	if isBlock(e) {
+		place = address(e)
+	}
+	origin, known := r.origins[e.Stack]
+	if !known {
+		origin = briefOrigin(r.run.Stack(e.Stack))
+		r.origins[e.Stack] = origin
+	}
+	_, _ = r.out.WriteString(lead + r.cells(text.Size(e.Bytes), kind, fmt.Sprint(e.Process), card, stream, place) + origin + "\n")
+	if r.full {
+		for _, line := range stackLines(r.run.Stack(e.Stack)) {
+			_, _ = r.out.WriteString(strings.Repeat(" ", 14) + r.style.Dim(line) + "\n")
+		}
+	}
+}
+
+func isBlock(e *store.Event) bool { return e.Op == store.Alloc || e.Op == store.Free }
+
+func isRequest(e *store.Event) bool {
+	return isBlock(e) || e.Op == store.Failure || e.Op == store.Crossing
+}

@@ -1,0 +1,165 @@
+package dump
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/json"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/cudaguard/cudaguard/control/replay"
+	"github.com/cudaguard/cudaguard/control/text"
+	"github.com/cudaguard/cudaguard/store"
+)
+
+type frameJSON struct {
+	File     *string `json:"file"`
+	Line     *int    `json:"line"`
+	Function *string `json:"function"`
+	User     bool    `json:"user,omitempty"`
+	Class    string  `json:"class,omitempty"`
+	Module   string  `json:"module,omitempty"`
+	Offset   uint64  `json:"offset,omitempty"`
+}
+
+func frameOf(f *store.Frame) frameJSON {
+	return frameJSON{unless("", f.File), unless(0, f.Line), unless("", f.Function), f.User, f.Class, f.Module, f.Offset}
+}
+
+// originJSON says where a request came from.
+type originJSON struct {
+	Call     *string     `json:"call"`
+	Site     *frameJSON  `json:"site"`
+	Backward bool        `json:"backward"`
+	Within   *string     `json:"within"`
+	Stack    []frameJSON `json:"stack,omitzero"`
+}
+
+func originOf(stack *store.Stack, withStack bool) originJSON {
+	site := stack.Site()
+	origin := originJSON{
+		Call: unless("", stack.Call), Site: when(site.Kind != 0, frameOf(&site.Frame)),
+		Backward: site.Backward, Within: unless("", stack.Within()),
+	}
+	if withStack {
+		origin.Stack = []frameJSON{}
+		for i := range stack.Frames {
+			if frame := &stack.Frames[i]; frame.Kind != store.Backward {
+				origin.Stack = append(origin.Stack, frameOf(frame))
+			}
+		}
+	}
+	return origin
+}
+
+// originWriter writes objects that end in an originJSON, marshalling each stack once.
+type originWriter struct {
+	run       *replay.Run
+	withStack bool
+	known     map[store.StackID][]byte
+}
+
+func (o *originWriter) write(out *bufio.Writer, fields any, id store.StackID) error {
+	const maxKnown = 2048
+	start, err := json.Marshal(fields)
+	if err != nil {
+		return err
+	}
+	origin, known := o.known[id]
+	if !known {
+		if origin, err = json.Marshal(originOf(o.run.Stack(id), o.withStack)); err != nil {
+			return err
+		}
+		if o.known == nil || len(o.known) >= maxKnown {
+			o.known = map[store.StackID][]byte{}
+		}
+		o.known[id] = origin
+	}
+	start[len(start)-1] = ','
+	_, _ = out.Write(start)
+	_, err = out.Write(origin[1:])
+	return err
+}
+
+// siteLine is a site's label, and then its source line or, failing that, its function.
+func siteLine(site store.Site, style text.Style) string {
+	label := text.Safe(site.Label())
+	if site.User {
+		label = style.Cyan(label)
+	}
+	if what := cmp.Or(strings.TrimSpace(site.Source), site.Function); what != "" {
+		return label + "  " + text.Safe(what)
+	}
+	return label
+}
+
+// briefOrigin fits a stack on part of a line: its site, and what allocated beneath it.
+func briefOrigin(stack *store.Stack) string {
+	label := stack.Site().Label()
+	if within := stack.Within(); within != "" {
+		label += " (" + within + ")"
+	}
+	return text.Safe(label)
+}
+
+// callers lists the user's own frames outside the site, such as "train.py:40 < train.py:52".
+func callers(stack *store.Stack) string {
+	var places []string
+	for _, frame := range stack.Frames[stack.SiteIndex()+1:] {
+		if frame.User {
+			places = append(places, frame.Place())
+		}
+	}
+	return text.Safe(strings.Join(slices.Compact(places), " < "))
+}
+
+// stackLines spells out a stack, innermost first. Where it has frames of the user's own, each run of
+// others is folded into one line.
+func stackLines(stack *store.Stack) []string {
+	var lines []string
+	if stack.Call != "" {
+		lines = append(lines, text.Safe(stack.Call))
+	}
+	fold := stack.Site().User
+	for frames := stack.Frames; len(frames) > 0; {
+		frame, taken := &frames[0], 1
+		line := strings.TrimSpace(frame.Place() + "  " + frame.Function)
+		switch {
+		case frame.Kind == store.Backward:
+			line = strings.TrimSpace(frame.Function + " in the backward pass begun by")
+		case fold && !frame.User:
+			for taken < len(frames) && !frames[taken].User && frames[taken].Kind != store.Backward {
+				taken++
+			}
+			line = folded(frames[:taken])
+		}
+		lines = append(lines, text.Safe(line))
+		frames = frames[taken:]
+	}
+	return lines
+}
+
+// folded stands for frames that are not the user's, as "… 9 frames in torch (Linear < Sequential)".
+func folded(frames []store.Frame) string {
+	var packages, classes []string
+	for i := range frames {
+		frame := &frames[i]
+		name, _, _ := strings.Cut(frame.Place(), "/")
+		name, _, _ = strings.Cut(name, ":")
+		if frame.Module != "" {
+			name = path.Base(frame.Module)
+		}
+		if !slices.Contains(packages, name) {
+			packages = append(packages, name)
+		}
+		if frame.Class != "" {
+			classes = append(classes, frame.Class)
+		}
+	}
+	line := "… " + text.Plural(len(frames), "frame") + " in " + strings.Join(packages, ", ")
+	if len(classes) > 0 {
+		line += " (" + strings.Join(slices.Compact(classes), " < ") + ")"
+	}
+	return line
+}

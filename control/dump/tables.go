@@ -1,0 +1,278 @@
+package dump
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cudaguard/cudaguard/control/replay"
+	"github.com/cudaguard/cudaguard/control/text"
+	"github.com/cudaguard/cudaguard/store"
+)
+
+// newTable takes its columns' titles. One that begins with ">" is aligned to the right.
+func newTable(titles ...string) *text.Table {
+	table := &text.Table{Indent: 2}
+	for _, title := range titles {
+		name, right := strings.CutPrefix(title, ">")
+		table.Columns = append(table.Columns, text.Column{Title: name, Right: right})
+	}
+	return table
+}
+
+// leftOut says what a table does not show.
+func (p page) leftOut(shown, all int, noun string, bytes uint64) {
+	if all > shown {
+		p.line(p.Style.Dim(fmt.Sprintf("  and %s in %s; --top %d shows all", text.Size(bytes), text.Plural(all-shown, "more "+noun), all)))
+	}
+}
+
+func (p page) groupsLeftOut(groups []*group, shown int, noun string) {
+	var bytes uint64
+	for _, g := range groups[shown:] {
+		bytes += g.bytes
+	}
+	p.leftOut(shown, len(groups), noun, bytes)
+}
+
+func (p page) age(block *store.Event) string { return text.Duration(max(p.moment.Time-block.Born, 0)) }
+
+func (p page) siteTable(groups []*group, shown int) {
+	table := newTable(">Size", ">Blocks", ">Oldest", "Site")
+	for _, g := range groups[:shown] {
+		table.Row(text.Size(g.bytes), text.Count(g.blocks), p.age(g.oldest), siteLine(g.site, p.Style))
+		details := p.siteSummary(g)
+		if p.Full {
+			details = p.siteStacks(g)
+		}
+		for _, detail := range details {
+			table.Detail(detail)
+		}
+	}
+	p.table(table)
+	p.groupsLeftOut(groups, shown, "site")
+}
+
+// siteSummary says what allocated beneath a site, since one `model(x)` hides every layer, and who called it.
+func (p page) siteSummary(g *group) []string {
+	within, from := map[string]uint64{}, map[string]uint64{}
+	for id, bytes := range g.stacks {
+		stack := p.run.Stack(id)
+		name := stack.Within()
+		if name == "" && !strings.Contains(g.site.Source, stack.Call) {
+			name = stack.Call
+		}
+		within[text.Safe(name)] += bytes
+		from[callers(stack)] += bytes
+	}
+	var lines []string
+	if kinds := largestShares(within); len(kinds) > 1 {
+		var parts []string
+		for _, kind := range kinds {
+			parts = append(parts, cmp.Or(kind.key, "the line itself")+" "+text.Size(kind.bytes))
+		}
+		lines = append(lines, p.Style.Dim(fit(parts, p.Style.Width()-32)))
+	} else if kinds[0].key != "" {
+		lines = append(lines, p.Style.Dim("in "+kinds[0].key))
+	}
+	if paths := largestShares(from); paths[0].key != "" {
+		line := "from " + paths[0].key
+		if len(paths) > 1 {
+			line = text.Size(paths[0].bytes) + " of it " + line
+		}
+		lines = append(lines, p.Style.Dim(line))
+	}
+	return lines
+}
+
+// fit joins as many parts as there is room for, and counts the rest.
+func fit(parts []string, width int) string {
+	for n := len(parts); ; n-- {
+		line := strings.Join(parts[:n], ", ")
+		if n < len(parts) {
+			line += fmt.Sprintf(", %d more", len(parts)-n)
+		}
+		if n == 1 || text.Width(line) <= width {
+			return line
+		}
+	}
+}
+
+// siteStacks spells out a site's largest stacks. Those that differ only in folded frames are one.
+func (p page) siteStacks(g *group) []string {
+	const maxStacks = 4
+	byText := map[string]uint64{}
+	for id, bytes := range g.stacks {
+		byText[strings.Join(stackLines(p.run.Stack(id)), "\n")] += bytes
+	}
+	stacks := largestShares(byText)
+	var lines []string
+	rest := g.bytes
+	for _, stack := range stacks[:min(len(stacks), maxStacks)] {
+		if len(stacks) > 1 {
+			lines = append(lines, text.Size(stack.bytes)+":")
+		}
+		for line := range strings.Lines(stack.key) {
+			lines = append(lines, "  "+p.Style.Dim(strings.TrimSuffix(line, "\n")))
+		}
+		rest -= stack.bytes
+	}
+	if len(stacks) > maxStacks {
+		lines = append(lines, fmt.Sprintf("%s in %s; see --json", text.Size(rest), text.Plural(len(stacks)-maxStacks, "more stack")))
+	}
+	return lines
+}
+
+func (p page) roleTable(groups []*group) {
+	table := newTable(">Size", ">Blocks", "Role (inferred)", "Largest site")
+	shown := p.limit(len(groups), len(groups))
+	for _, g := range groups[:shown] {
+		sites := map[string]uint64{}
+		for id, bytes := range g.stacks {
+			sites[p.run.Site(id).Label()] += bytes
+		}
+		table.Row(text.Size(g.bytes), text.Count(g.blocks), g.role.Label(), text.Safe(largestShares(sites)[0].key))
+	}
+	p.table(table)
+	p.groupsLeftOut(groups, shown, "role")
+}
+
+type streamRow struct {
+	store.Tally
+	process store.ProcessID
+	stream  store.StreamID
+	layer   store.Layer
+}
+
+// streamRows has a row for each process, stream and layer that has allocated on the card, in that order.
+func (v *view) streamRows(card store.CardID) []streamRow {
+	var rows []streamRow
+	for _, h := range v.state.Holders() {
+		for _, stream := range h.Streams {
+			for layer, tally := range stream.Layers {
+				if h.Card == card && tally.Allocations > 0 {
+					rows = append(rows, streamRow{tally, h.Process, stream.Stream, store.Layer(layer)})
+				}
+			}
+		}
+	}
+	return rows
+}
+
+func (p page) streamTable(card store.CardID) {
+	rows := p.streamRows(card)
+	slices.SortStableFunc(rows, func(a, b streamRow) int {
+		return cmp.Or(cmp.Compare(b.layer, a.layer), cmp.Compare(b.Live, a.Live), cmp.Compare(b.Peak, a.Peak))
+	})
+	table := newTable(">Live", ">Peak", ">Allocations", ">Frees", ">Process", "Layer", "Stream")
+	shown := p.limit(len(rows), 40)
+	for _, row := range rows[:shown] {
+		table.Row(text.Size(row.Live), text.Size(row.Peak), text.Count(row.Allocations), text.Count(row.Frees),
+			processCell(p.run, row.process), row.layer.String(), StreamName(p.run, row.process, row.stream))
+	}
+	p.table(table)
+	var bytes uint64
+	for _, row := range rows[shown:] {
+		bytes += row.Live
+	}
+	p.leftOut(shown, len(rows), "row", bytes)
+	if p.hasTensors(card) {
+		p.line(p.Style.Dim("  Tensors lie inside driver blocks: do not add the layers."))
+	}
+}
+
+// processCell is empty in a run of one process, so that the column goes.
+func processCell(run *replay.Run, id store.ProcessID) string {
+	if len(run.Run.Processes) < 2 {
+		return ""
+	}
+	return fmt.Sprint(id)
+}
+
+func (p page) tensorCell(card store.CardID, layers [2]store.Tally) string {
+	if !p.hasTensors(card) {
+		return ""
+	}
+	return text.Size(layers[store.Tensor].Live)
+}
+
+func (p page) processTable(card store.CardID) {
+	holders := slices.DeleteFunc(p.state.Holders(), func(h store.Holder) bool { return h.Card != card || h.Exited })
+	slices.SortStableFunc(holders, func(a, b store.Holder) int {
+		return cmp.Compare(b.Layers[store.Driver].Live, a.Layers[store.Driver].Live)
+	})
+	table := newTable(">Driver", ">Tensors", ">Overhead", ">Process", ">Pid", ">Rank", "Command")
+	shown := p.limit(len(holders), 40)
+	for _, h := range holders[:shown] {
+		overhead := text.Size(h.KnownOverhead())
+		if card == store.NoCard {
+			overhead = ""
+		} else if h.ContextBytes == store.Unknown {
+			overhead = text.Size(store.Unknown)
+		}
+		process := p.run.Process(h.Process)
+		table.Row(text.Size(h.Layers[store.Driver].Live), p.tensorCell(card, h.Layers), overhead,
+			fmt.Sprint(h.Process), strconv.Itoa(process.PID), text.Safe(Rank(process)), briefCommand(process.Command))
+	}
+	p.table(table)
+	var bytes uint64
+	for _, h := range holders[shown:] {
+		bytes += h.Layers[store.Driver].Live
+	}
+	p.leftOut(shown, len(holders), "process", bytes)
+}
+
+func (p page) devices() {
+	table := newTable("Card", ">Size", ">Quota", ">Driver", ">Peak", ">Tensors", ">Overhead", ">Others")
+	table.Indent = 0
+	cards := p.state.Cards()
+	shown := p.limit(len(cards), len(cards))
+	for _, card := range cards[:shown] {
+		id := card.Card
+		driver, peak := text.Size(card.Layers[store.Driver].Live), text.Size(p.peakOf(id).Layers[store.Driver].Peak)
+		if id == store.NoCard {
+			table.Row("None", "", "", driver, peak, "", "", "")
+			continue
+		}
+		quota := ""
+		if bytes := p.state.Quota(id); bytes != store.Unlimited {
+			quota = text.Size(bytes)
+		}
+		table.Row(CardName(p.run, id), text.Size(cmp.Or(p.run.Card(id).TotalBytes, store.Unknown)), quota, driver, peak,
+			p.tensorCell(id, card.Layers), text.Size(p.state.Overhead(id)), text.Size(p.run.OtherBytes(p.state, p.moment, id)))
+	}
+	p.line("")
+	p.table(table)
+	var bytes uint64
+	for _, card := range cards[shown:] {
+		bytes += card.Layers[store.Driver].Live
+	}
+	p.leftOut(shown, len(cards), "card", bytes)
+}
+
+// blocks lists the live set, which may have a million rows, so its columns have fixed widths.
+func (p page) blocks() {
+	blocks := p.largestFirst()
+	if len(blocks) == 0 {
+		p.line("Nothing is alive.")
+		return
+	}
+	rows := newEventRows(p.run, p.out, p.Style, p.Full)
+	p.line("")
+	rows.heading(text.PadLeft("Age", ageColumns))
+	shown := p.limit(len(blocks), len(blocks))
+	for _, block := range blocks[:shown] {
+		rows.write(text.PadLeft(p.age(block), ageColumns), block)
+	}
+	if shown < len(blocks) {
+		p.line(p.Style.Dim("and " + text.Plural(len(blocks)-shown, "smaller or younger block")))
+	}
+	if slices.ContainsFunc(blocks, replay.Carved) {
+		p.line(p.Style.Dim("Tensors lie inside the blocks of kind `cache`: do not add the two."))
+	}
+}
+
+// ageColumns is the width of "59 min 59 s".
+const ageColumns = 11
