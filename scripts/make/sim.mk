@@ -1,6 +1,6 @@
 # The simulated GPU, and the real software that runs on it.
 
-.PHONY: sim test-sim test-torch check-headers check-labels
+.PHONY: sim test-sim test-torch check-headers check-labels gpu-suite test-clients
 
 sim: ## Build the simulated GPU into build/sim
 	@$(MAKE) -s -C testdata/simgpu OUT=../../build/sim
@@ -22,3 +22,15 @@ check-headers: ## Compare our declarations of CUDA and NVML with NVIDIA's header
 check-labels: ## Run the second set of scenarios before and after their fixes
 	scripts/install-torch.sh
 	go test -tags labels -run TestLabels ./testdata/rig
+
+gpu-suite: bin/cudaguard ## Pack the checks for a real card into dist/gpu-suite.tar.gz
+	rm -rf build/gpu-suite
+	mkdir -p build/gpu-suite/bin dist
+	cp bin/cudaguard build/gpu-suite/bin
+	cp -r testdata/gpusuite testdata/scenarios build/gpu-suite
+	tar -czf dist/gpu-suite.tar.gz -C build --exclude='*_test.go' --exclude=second --exclude=__pycache__ gpu-suite
+
+test-clients: sim bin/cudaguard ## Install CuPy, Numba and llama.cpp, once, and run them on the simulator
+	cupy=$$(scripts/install-cupy.sh) && llama=$$(scripts/install-llama.sh) && \
+	PATH="$$PATH:$$llama/bin" "$$cupy/bin/python" -B testdata/gpusuite/run.py --cudaguard bin/cudaguard \
+		--simulator build/sim -o build/clients.json 'cupy/*' 'numba/*' 'llama/*'

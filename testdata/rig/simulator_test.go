@@ -1,6 +1,7 @@
 package rig_test
 
 import (
+	"os"
 	"strings"
 	"syscall"
 	"testing"
@@ -52,6 +53,27 @@ func TestZombieHoldsNothing(t *testing.T) {
 	m.ResetPeak()
 	if peak := m.Cards()[0].Peak; peak != 0 {
 		t.Errorf("peak after a reset: %d", peak)
+	}
+}
+
+// Inside its namespace the process is number 1, which says nothing about it outside.
+func TestProcessInAnotherPIDNamespace(t *testing.T) {
+	m := rig.New(t)
+	cmd := m.Command(rig.Compile(t, "programs/tenant.c"), "hold")
+	cmd.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWPID,
+		UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
+	}
+	probe := m.Command("true")
+	probe.SysProcAttr = cmd.SysProcAttr
+	if err := probe.Run(); err != nil {
+		t.Skip("this machine allows no namespaces:", err)
+	}
+	stop := m.Start(cmd)
+	alive := m.Cards()[0].Used
+	stop()
+	if dead := m.Cards()[0].Used; alive != tenantBytes || dead != 0 {
+		t.Errorf("it held %d alive and %d dead", alive, dead)
 	}
 }
 

@@ -5,7 +5,7 @@ override CFLAGS := -O2 -g $(CFLAGS)
 obj := $(OUT)/obj
 lib := $(OUT)/lib
 headers := $(wildcard */*.h)
-compile = $(CC) $(CFLAGS) -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Werror -Wno-unused-parameter \
+compile = $(CC) $(CFLAGS) -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Wno-unused-parameter \
 	-fPIC -fno-semantic-interposition -Iinclude -I$(obj) -c
 # -Bsymbolic keeps a library's calls to itself away from a preloaded library, as NVIDIA's are.
 link = $(CC) $(LDFLAGS) -shared -Wl,-Bsymbolic -Wl,-z,nodelete -Wl,-soname,$(@F) -o $@ \

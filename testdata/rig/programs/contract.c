@@ -71,9 +71,9 @@ static void pools(void) {
 }
 
 static CUmemGenericAllocationHandle create_physical(void) {
-    CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED,
-                                      CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
-                                      {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
+    CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                      .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                                      .location = {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
     CUmemGenericAllocationHandle handle;
     OK(cuMemCreate(&handle, 4 * MIB, &properties, 0));
     return handle;

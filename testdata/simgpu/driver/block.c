@@ -138,19 +138,22 @@ static struct block *take_addresses(size_t span, enum reach reach) {
     return block;
 }
 
-CUresult block_create(struct block model, enum cost cost, enum reach reach, struct block **created) {
-    REQUIRE(model.asked, CUDA_ERROR_INVALID_VALUE);
-    REQUIRE(model.asked < LARGEST_BLOCK, CUDA_ERROR_OUT_OF_MEMORY);
-    model.span = round_up(model.asked, model.asked > MIB ? GRANULE : CARD_UNIT);
-    model.charged = cost == CHARGED ? model.span : 0;
-    REQUIRE(!model.charged || charge(model.device, model.charged), CUDA_ERROR_OUT_OF_MEMORY);
-    struct block *block = take_addresses(model.span, reach);
+CUresult block_create(const struct block *model, enum cost cost, enum reach reach, struct block **created) {
+    REQUIRE(model->asked, CUDA_ERROR_INVALID_VALUE);
+    REQUIRE(model->asked < LARGEST_BLOCK, CUDA_ERROR_OUT_OF_MEMORY);
+    size_t span = round_up(model->asked, model->asked > MIB ? GRANULE : CARD_UNIT);
+    size_t charged = cost == CHARGED ? span : 0;
+    REQUIRE(!charged || charge(model->device, charged), CUDA_ERROR_OUT_OF_MEMORY);
+    struct block *block = take_addresses(span, reach);
     if (!block) {
-        refund(model.device, model.charged);
+        refund(model->device, charged);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    model.address = block->address;
-    *block = model;
+    CUdeviceptr address = block->address;
+    *block = *model;
+    block->address = address;
+    block->span = span;
+    block->charged = charged;
     table_add(&blocks, block);
     *created = block;
     return CUDA_SUCCESS;
@@ -159,7 +162,7 @@ CUresult block_create(struct block model, enum cost cost, enum reach reach, stru
 CUresult block_hand_out(struct block model, enum cost cost, void *output) {
     struct block *block;
     REQUIRE(output, CUDA_ERROR_INVALID_VALUE);
-    TRY(block_create(model, cost, ANYWHERE, &block));
+    TRY(block_create(&model, cost, ANYWHERE, &block));
     memcpy(output, &block->address, sizeof block->address);
     return CUDA_SUCCESS;
 }

@@ -27,7 +27,7 @@ enum { CONTEXT_BYTES = 300 * MIB, GRANULE = 2 * MIB, HOST = -1 };
 
 #define ENTER()                                                                                              \
     REQUIRE(device_count, CUDA_ERROR_NOT_INITIALIZED);                                                       \
-    __attribute__((cleanup(leave))) int entered = pthread_mutex_lock(&driver_lock)
+    __attribute__((cleanup(leave), unused)) int entered = pthread_mutex_lock(&driver_lock)
 
 #define ENTER_DEVICE(device)                                                                                 \
     ENTER();                                                                                                 \
@@ -127,7 +127,7 @@ enum cost { FREE_OF_CHARGE, CHARGED };
 enum reach { ANYWHERE, BELOW_4_GIB };
 
 // Gives a block like the model an address, and charges its rounded size if there is a cost.
-CUresult block_create(struct block model, enum cost cost, enum reach reach, struct block **created);
+CUresult block_create(const struct block *model, enum cost cost, enum reach reach, struct block **created);
 // The same, for callers that only hand the address on: output is where a pointer or a handle goes.
 CUresult block_hand_out(struct block model, enum cost cost, void *output);
 struct block *block_find(CUdeviceptr address, enum kind kind);

@@ -14,7 +14,8 @@ CUresult allocate_on_device(CUdeviceptr *address, size_t bytes, enum reach reach
     struct block *block;
     REQUIRE(address, CUDA_ERROR_INVALID_VALUE);
     TRY(capture_forbid_unsafe_call());
-    TRY(block_create(in_context(DEVICE, bytes), CHARGED, reach, &block));
+    struct block model = in_context(DEVICE, bytes);
+    TRY(block_create(&model, CHARGED, reach, &block));
     *address = block->address;
     return CUDA_SUCCESS;
 }

@@ -11,6 +11,9 @@
 PER_THREAD(cuEventRecord, (CUevent event, CUstream stream), (event, stream))
 PER_THREAD(cuGraphLaunch, (CUgraphExec exec, CUstream stream), (exec, stream))
 PER_THREAD(cuGraphUpload, (CUgraphExec exec, CUstream stream), (exec, stream))
+PER_THREAD(cuLaunchKernel, (CUfunction kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
+                            unsigned bz, unsigned shared, CUstream stream, void **arguments, void **extra),
+           (kernel, gx, gy, gz, bx, by, bz, shared, stream, arguments, extra))
 PER_THREAD(cuMemAllocAsync, (CUdeviceptr *address, size_t bytes, CUstream stream), (address, bytes, stream))
 PER_THREAD(cuMemAllocFromPoolAsync, (CUdeviceptr *address, size_t bytes, CUmemoryPool pool, CUstream stream),
            (address, bytes, pool, stream))

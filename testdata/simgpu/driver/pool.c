@@ -198,7 +198,7 @@ static CUresult allocate(CUdeviceptr *address, size_t bytes, CUmemoryPool pool, 
         return graph_add_allocation(graph, pool->device, bytes, address);
     }
     struct block *block;
-    TRY(block_create((struct block){.kind = POOLED, .asked = bytes, .device = pool->device, .pool = pool},
+    TRY(block_create(&(struct block){.kind = POOLED, .asked = bytes, .device = pool->device, .pool = pool},
                      FREE_OF_CHARGE, ANYWHERE, &block));
     CUresult result = pool_back(block);
     if (result) {

@@ -9,7 +9,7 @@ CUresult physical_create(CUmemGenericAllocationHandle *handle, size_t bytes,
     struct block *block;
     REQUIRE(handle && properties && bytes % GRANULE == 0, CUDA_ERROR_INVALID_VALUE);
     TRY(locate(properties->location, &model.device));
-    TRY(block_create(model, cost, ANYWHERE, &block));
+    TRY(block_create(&model, cost, ANYWHERE, &block));
     block->physical = malloc(sizeof *block->physical);
     *block->physical = (struct physical){.block = block, .properties = *properties, .handles = 1};
     *handle = block->address;

@@ -39,6 +39,7 @@
 #define cuEventRecord SIMGPU_PTSZ(cuEventRecord)
 #define cuGraphLaunch SIMGPU_PTSZ(cuGraphLaunch)
 #define cuGraphUpload SIMGPU_PTSZ(cuGraphUpload)
+#define cuLaunchKernel SIMGPU_PTSZ(cuLaunchKernel)
 #define cuMemAllocAsync SIMGPU_PTSZ(cuMemAllocAsync)
 #define cuMemAllocFromPoolAsync SIMGPU_PTSZ(cuMemAllocFromPoolAsync)
 #define cuMemFreeAsync SIMGPU_PTSZ(cuMemFreeAsync)
@@ -115,6 +116,13 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status);
 CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
                                 CUgraph *graph, const CUgraphNode **dependencies, size_t *count);
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode);
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image);
+CUresult cuModuleUnload(CUmodule module);
+CUresult cuModuleGetFunction(CUfunction *kernel, CUmodule module, const char *name);
+CUresult cuLaunchKernel(CUfunction kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
+                        CUstream stream, void **arguments, void **extra);
 
 CUresult cuMemGetInfo(size_t *available, size_t *total);
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes);
