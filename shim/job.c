@@ -7,6 +7,7 @@
 // share is raised before the total and lowered after it. A kill between the two leaves the total too
 // high, which a recount mends before anything is refused.
 #include "core.h"
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,7 +18,7 @@
 #define BYTES_MASK ((1ULL << CG_BYTES_BITS) - 1)
 #define NEXT_TAG (1ULL << CG_BYTES_BITS)
 
-enum { ENVIRONMENT_ROOM = 1 << 20, MOST_ANCESTORS = 64, RECOUNT_ATTEMPTS = 1000 };
+enum { ENVIRONMENT_ROOM = 1 << 20, MOST_ANCESTORS = 64, NAMES_TO_TRY = 64, RECOUNT_ATTEMPTS = 1000 };
 
 // Field `number` of /proc/PID/stat, counted as proc(5) does.
 static const char *stat_field(const char *stat, int number) {
@@ -82,6 +83,7 @@ static bool is_readable(struct cg_job *job) {
            (CG_SWAP(job->magic, &magic, CG_JOB_MAGIC) || magic == CG_JOB_MAGIC);
 }
 
+// On failure, errno is EACCES or ELOOP if the name is somebody else's.
 static bool join(const char *file_name) {
     struct cg_file *file = &cg.job_file;
     if (!cg.folder[0] || snprintf(file->path, sizeof file->path, "%s/%s", cg.folder, file_name) >= PATH_MAX)
@@ -95,6 +97,7 @@ static bool join(const char *file_name) {
     }
     if (job) munmap(job, sizeof *job);
     cg_close(fd);
+    if (fd >= 0) errno = 0; // the file is ours, so another name would split the job
     return false;
 }
 
@@ -106,11 +109,18 @@ void cg_job_join(void) {
         name_after_tree(tree, sizeof tree);
         name = tree;
     }
+    // The name may be taken: rootless containers of different users all have uid 0 inside.
     char file_name[48];
-    (void)snprintf(file_name, sizeof file_name, "%016llx-%u.job",
-                   (unsigned long long)cg_hash(name, strlen(name)), geteuid());
-    cg_fact("job-file", file_name);
-    if (join(file_name)) return;
+    for (int attempt = 0; attempt < NAMES_TO_TRY; attempt++) {
+        (void)snprintf(file_name, sizeof file_name, attempt ? "%016llx-%u-%d.job" : "%016llx-%u.job",
+                       (unsigned long long)cg_hash(name, strlen(name)), geteuid(), attempt);
+        if (join(file_name)) {
+            cg_fact("job-file", file_name);
+            return;
+        }
+        if (errno != EACCES && errno != ELOOP) break;
+    }
+    cg_fact("job-file", file_name); // readers group segments by it
     cg_missing(CG_MISSING_SHARE);
     if (cg.file_bytes && cg_setting("CUDAGUARD_QUOTA"))
         cg_say("cannot join the job's other processes in %s/%s, so this one is held to the quota alone",

@@ -96,3 +96,16 @@ func TestFilesAreOwnerOnly(t *testing.T) {
 		}
 	}
 }
+
+func TestAJobWhoseFileNameIsTakenUsesAnother(t *testing.T) {
+	m := newMachine(t)
+	m.Setenv("CUDAGUARD_JOB", "train")
+	target := filepath.Join(m.Dir, "somebody's file")
+	if err := os.Symlink(target, filepath.Join(m.Segments, cgo.JobFileName("train", os.Geteuid()))); err != nil {
+		t.Fatal(err)
+	}
+	converse(t, m, preloaded(m, nil, rig.Compile(t, source("quotas.c")), "a_process_tree_shares_a_quota_and_the_dead_give_theirs_back"))
+	if _, err := os.Stat(target); err == nil {
+		t.Error("the link was followed")
+	}
+}
