@@ -54,9 +54,6 @@ type Process struct {
 	Torch   string // the version, if known
 	Tensors string // "reported"; "driver" if each driver block of the framework is a tensor; or ""
 	Streams []Stream
-	// Optimizer is the call that constructs its optimizer, as "AdamW(model.parameters(), lr=1e-3)", if the
-	// user's files in its stacks name just one kind. A job that dies in step 1 has shown nothing else of it.
-	Optimizer string
 }
 
 // Stream is a stream that the process allocated on.

@@ -5,6 +5,9 @@ type Stack struct {
 	Call   string  // the CUDA call that the program made, such as "cudaMalloc"; empty for a tensor
 	Frames []Frame // innermost first
 	Key    uint64  // the collector's own name for the stack, by which it knows it in a resumed run
+	// Optimizer is the one that the user's files in the stack construct, as "SGD(momentum=0.9)", if they
+	// name just one kind. A job that dies in its first step has shown nothing else of it.
+	Optimizer string
 }
 
 // FrameKind says what ran in a frame.

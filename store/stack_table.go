@@ -21,6 +21,8 @@ type stackEntry struct {
 	Node uint32
 	Call string
 	Key  uint64
+
+	Optimizer string
 }
 
 type stackPageBuilder struct {
@@ -40,7 +42,7 @@ func (b *stackPageBuilder) add(id StackID, stack Stack) {
 		at = intern(b.nodes, &b.page.Nodes, node) + 1
 	}
 	b.places[id] = len(b.page.Stacks)
-	b.page.Stacks = append(b.page.Stacks, stackEntry{id, at, stack.Call, stack.Key})
+	b.page.Stacks = append(b.page.Stacks, stackEntry{id, at, stack.Call, stack.Key, stack.Optimizer})
 }
 
 func intern[T comparable](places map[T]uint32, list *[]T, value T) uint32 {
@@ -63,7 +65,7 @@ func (p *stackPage) valid() bool {
 }
 
 func (p *stackPage) spell(entry *stackEntry) Stack {
-	stack := Stack{Call: entry.Call, Key: entry.Key}
+	stack := Stack{Call: entry.Call, Key: entry.Key, Optimizer: entry.Optimizer}
 	depth := 0
 	for at := entry.Node; at != 0; at = p.Nodes[at-1].Caller {
 		depth++

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/cudaguard/cudaguard/control/roles"
 	"github.com/cudaguard/cudaguard/control/steps"
@@ -171,9 +170,7 @@ func (f *facts) autogradRemedies() []Advice {
 		}}
 	}
 	already := slices.ContainsFunc(f.live, func(b *store.Event) bool {
-		return slices.ContainsFunc(f.Run.Stack(b.Stack).Frames, func(frame store.Frame) bool {
-			return strings.HasSuffix(frame.File, "torch/utils/checkpoint.py")
-		})
+		return passesThrough(f.Run.Stack(b.Stack), "torch/utils/checkpoint.py")
 	})
 	if already {
 		return nil

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cudaguard/cudaguard/control/replay"
+	"github.com/cudaguard/cudaguard/control/scene"
 	"github.com/cudaguard/cudaguard/control/text"
 	"github.com/cudaguard/cudaguard/store"
 )
@@ -80,7 +82,61 @@ func (c *climb) describe(room, step uint64) string {
 	if c.perSecond <= 0 {
 		return fmt.Sprintf("%s; full near step %s", sentence, text.Count(step+steps))
 	}
+	return fmt.Sprintf("%s; full in about %s, near step %s", sentence, roughly(c.left(room)), text.Count(step+steps))
+}
+
+// left is how long so much room will last, or 0 if the steps were too quick to time.
+func (c *climb) left(room uint64) time.Duration {
 	const tenYears = 10 * 365 * 24 * 3600
-	left := time.Duration(min(float64(room)/c.perSecond, tenYears) * float64(time.Second))
-	return fmt.Sprintf("%s; full in about %s, near step %s", sentence, roughly(left), text.Count(step+steps))
+	if c.perSecond <= 0 {
+		return 0
+	}
+	return time.Duration(min(float64(room)/c.perSecond, tenYears) * float64(time.Second))
+}
+
+// climbingLoop is a process's main loop, on a card where its floor climbs.
+type climbingLoop struct {
+	climb
+	card store.CardID
+	rows []store.Step
+}
+
+func climbingLoops(run *replay.Run) []climbingLoop {
+	var loops []climbingLoop
+	for _, process := range run.Run.Processes {
+		all := scene.Rows(run, process.ID, run.Summary.Events)
+		for _, tally := range run.Summary.Cards {
+			rows := mainLoop(all, tally.Card)
+			points := make([]point, len(rows))
+			for i := range rows {
+				points[i] = point{rows[i].Number, rows[i].End, rows[i].On(tally.Card).Floor}
+			}
+			if found, climbs := findClimb(points); climbs {
+				loops = append(loops, climbingLoop{found, tally.Card, rows})
+			}
+		}
+	}
+	return loops
+}
+
+// Climb is a process whose floor on a card is climbing.
+type Climb struct {
+	Process            store.ProcessID
+	Card               store.CardID
+	PerStep, PerSecond float64       // bytes
+	Left               time.Duration // until the card or the quota is full; 0 if that is not known
+}
+
+// Climbs returns the floors that are climbing in a run's latest state. It reads steps, and no events.
+func Climbs(run *replay.Run, state *replay.State) []Climb {
+	var climbs []Climb
+	for _, loop := range climbingLoops(run) {
+		last := &loop.rows[len(loop.rows)-1]
+		sample, _ := run.SamplesAround(loop.card, run.Length())
+		room, alive := roomAbove(last, loop.card, state, run.Card(loop.card).TotalBytes, sample)
+		if alive && loop.card != store.NoCard {
+			climbs = append(climbs, Climb{last.Process, loop.card, loop.perStep, loop.perSecond, loop.left(room)})
+		}
+	}
+	return climbs
 }

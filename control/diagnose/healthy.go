@@ -109,25 +109,12 @@ func (d *Diagnosis) warn(kind, format string, args ...any) {
 
 // warnOfGrowth reports the process and card whose floor has climbed the most.
 func warnOfGrowth(run *replay.Run, d *Diagnosis) error {
-	var worst climb
-	var rows []store.Step
-	var card store.CardID
-	for _, process := range run.Run.Processes {
-		all := scene.Rows(run, process.ID, run.Summary.Events)
-		for _, tally := range run.Summary.Cards {
-			loop := mainLoop(all, tally.Card)
-			points := make([]point, len(loop))
-			for i := range loop {
-				points[i] = point{loop[i].Number, loop[i].End, loop[i].On(tally.Card).Floor}
-			}
-			if found, climbs := findClimb(points); climbs && found.risen > worst.risen {
-				worst, rows, card = found, loop, tally.Card
-			}
-		}
-	}
-	if rows == nil {
+	found := climbingLoops(run)
+	if len(found) == 0 {
 		return nil
 	}
+	worst := slices.MaxFunc(found, func(a, b climbingLoop) int { return cmp.Compare(a.risen, b.risen) })
+	rows, card := worst.rows, worst.card
 	last := &rows[len(rows)-1]
 	state, err := run.Near(last.First + 1)
 	if err != nil {

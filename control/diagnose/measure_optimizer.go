@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -36,26 +37,12 @@ var (
 // findOptimizer tells which optimizer the process uses: from its frames if it has run, else from the line
 // that constructs it. Failing both it assumes the commonest, which is also among the largest.
 func (f *facts) findOptimizer() optimizer {
-	line := f.Run.Process(f.process.ID).Optimizer
-	for _, e := range append(slices.Clip(f.live), f.wanted) {
-		if line != "" || !f.Is(e, steps.Optimizer) {
-			continue
-		}
-		for _, frame := range f.Run.Stack(e.Stack).Frames {
-			for _, known := range optimizers {
-				if strings.HasSuffix(frame.File, "/optim/"+strings.ToLower(known.name)+".py") {
-					// Plain SGD would have allocated nothing.
-					line = known.name + "(momentum="
-				}
-			}
-		}
-	}
-	line = strings.ReplaceAll(line, " ", "")
+	line := f.optimizerCall()
 	for _, known := range optimizers {
 		if !strings.HasPrefix(line, known.name+"(") {
 			continue
 		}
-		if known.name == plainSGD.name && strings.Contains(line, "momentum=") && !strings.Contains(line, "momentum=0,") && !strings.Contains(line, "momentum=0)") {
+		if known.name == plainSGD.name && strings.Contains(line, "momentum=") {
 			known.name = "SGD with momentum"
 			known.state = 1
 		}
@@ -68,6 +55,29 @@ func (f *facts) findOptimizer() optimizer {
 		return known
 	}
 	return optimizer{name: "Adam", state: 2, scratch: 1, guessed: true}
+}
+
+// optimizerCall returns the call in the user's source, unless an optimizer of another kind is seen to run.
+func (f *facts) optimizerCall() string {
+	var written, running string
+	for _, same := range byStack(append(slices.Clip(f.live), f.wanted)) {
+		stack := f.Run.Stack(same[0].Stack)
+		written = cmp.Or(written, stack.Optimizer)
+		for _, known := range optimizers {
+			if f.Is(same[0], steps.Optimizer) && passesThrough(stack, "/optim/"+strings.ToLower(known.name)+".py") {
+				running = known.name
+			}
+		}
+	}
+	// AdamW runs Adam's code, and SGD allocates only for momentum.
+	if running != "" && !strings.HasPrefix(written, running) {
+		return running + "(momentum=?)"
+	}
+	return written
+}
+
+func passesThrough(stack *store.Stack, file string) bool {
+	return slices.ContainsFunc(stack.Frames, func(frame store.Frame) bool { return strings.HasSuffix(frame.File, file) })
 }
 
 // trained is the size of the weights that get gradients. Until a backward pass ends, that is all of them.

@@ -56,13 +56,8 @@ func (w *Watch) Step(row store.Step, state *replay.State, cards []store.Card, sa
 		if !climbs || found.risen < min(total, state.Quota(on.Card))/50 {
 			continue
 		}
-		holder := state.Holder(row.Process, on.Card)
-		if holder == nil || holder.Exited {
-			continue
-		}
-		// Rows come late: the job has moved on from this one.
-		room := less(headroom(state, on.Card, total, sample(on.Card))+usage(holder), holder.KnownOverhead()+on.Peak)
-		if holder.InUse() < on.Floor/2 || holder.InUse() >= on.Peak+room {
+		room, alive := roomAbove(&row, on.Card, state, total, sample(on.Card))
+		if !alive {
 			continue
 		}
 		w.warned[on.Card] = true
@@ -70,6 +65,18 @@ func (w *Watch) Step(row store.Step, state *replay.State, cards []store.Card, sa
 			cardName(cards, on.Card), found.describe(room, row.Number))
 	}
 	return ""
+}
+
+// roomAbove is how much higher a step's peak could have been. Rows come late, so it also reports whether
+// the process still holds what it did then.
+func roomAbove(row *store.Step, card store.CardID, state *replay.State, total uint64, sample *store.Sample) (room uint64, alive bool) {
+	holder := state.Holder(row.Process, card)
+	if holder == nil || holder.Exited {
+		return 0, false
+	}
+	on := row.On(card)
+	room = less(headroom(state, card, total, sample)+holder.Layers[store.Driver].Live+holder.IdlePoolBytes(), on.Peak)
+	return room, holder.InUse() >= on.Floor/2
 }
 
 // headroom is what the job could still take from the driver.

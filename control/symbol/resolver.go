@@ -74,6 +74,9 @@ func (r *Resolver) Resolve(requests []Request) []store.Stack {
 		for j := range stacks[i].Frames {
 			if f := &stacks[i].Frames[j]; f.User && f.Line > 0 && filepath.IsAbs(f.File) {
 				f.Source = r.view(requests[i].Process).line(f.File, f.Line)
+				if f.Kind == store.Python && stacks[i].Optimizer == "" {
+					stacks[i].Optimizer = r.view(requests[i].Process).optimizer(f.File)
+				}
 			}
 		}
 	}

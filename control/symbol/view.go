@@ -15,10 +15,12 @@ type view struct {
 	root    string // "" unless the process is in another container
 	uid     int
 	sources map[string][][]byte
+
+	optimizers map[string]string // by file
 }
 
 func viewOf(process Process) *view {
-	v := &view{uid: process.UID, sources: map[string][][]byte{}}
+	v := &view{uid: process.UID, sources: map[string][][]byte{}, optimizers: map[string]string{}}
 	if process.Identity.Namespace != proc.Namespace() {
 		if pid := proc.Find(process.Identity); pid != 0 {
 			v.root = proc.Root(pid)
