@@ -45,6 +45,7 @@ type Header struct {
 	PID       int
 	ParentPID int
 	UID       int // the file's owner, whatever the process says
+	Share     int // its place in the job's file, which no two living processes have in common, or 0
 	Missing   Missing
 	Exited    bool // exit was called; a kill, _exit or exec leaves this false
 	ExitCode  int
@@ -165,6 +166,7 @@ func (s *Segment) Header() (Header, error) {
 		PID:        int(raw.pid),
 		ParentPID:  int(raw.parent_pid),
 		UID:        s.owner,
+		Share:      int(raw.share),
 		Missing:    Missing(raw.missing),
 		Exited:     raw.exited == 1,
 		ExitCode:   int(raw.exit_code) & 0xff,

@@ -168,7 +168,8 @@ struct cg_segment {
     uint32_t missing; // enum cg_missing
     uint32_t exited;  // 1 once exit() was called; a kill, _exit or exec leaves 0
     int32_t exit_code;
-    uint32_t card_count, spare;
+    uint32_t card_count;
+    uint32_t share; // 1 + its share in the job's file, or 0; the next to have it started after this one ended
     uint64_t seq; // the last event published
     uint64_t failures, refusals, crossings;
     uint32_t frozen[CG_FROZEN + 1]; // 1 + an index in copies, or 0

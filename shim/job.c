@@ -71,6 +71,7 @@ static bool claim_share(struct cg_job *job, int fd) {
         while (count <= share && !CG_SWAP(job->share_count, &count, share + 1)) {
         }
         cg.share = share;
+        cg.segment->share = share + 1;
         return true;
     }
     return false;

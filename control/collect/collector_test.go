@@ -165,14 +165,15 @@ func TestFailuresInAGapKeepTheirLiveSetsAndTheRingBecomesHistory(t *testing.T) {
 	p.Exit(1)
 	run := j.finish(c)
 
-	if len(run.Failures) != 2 {
-		t.Fatalf("there are %d failures, want 2", len(run.Failures))
+	failures := slices.DeleteFunc(events(t, run), func(e store.Event) bool { return e.Op != store.Failure })
+	if len(failures) != 2 {
+		t.Fatalf("there are %d failures, want 2", len(failures))
 	}
 	for i, want := range []map[uint64]uint64{first, last} {
-		state, err := run.At(run.Failures[i].Event.Index)
+		state, err := run.At(failures[i].Index)
 		check(t, err)
 		wantLive(t, state, 1, want)
-		if usage := state.Card(0).Usage; usage+run.Failures[i].Event.CardFree() != run.Card(0).TotalBytes {
+		if usage := state.Card(0).Usage; usage+failures[i].CardFree() != run.Card(0).TotalBytes {
 			t.Errorf("at failure %d the job's %d bytes and the free ones are not the card", i+1, usage)
 		}
 	}
@@ -237,7 +238,7 @@ func TestARunningJobIsReadAsItIsNowAndRecoveredWhenItEnds(t *testing.T) {
 
 func TestABareFolderGivesTheJobThatFailedWithItsSiblings(t *testing.T) {
 	j := newJob(t)
-	j.Output(puppet.Program(t), "keep 7") // gone before the failure
+	j.Output(puppet.Program(t), "keep 7", "_exit 0") // gone before the failure
 	sibling, failing := j.start(), j.start()
 	sibling.Do("keep 900")
 	failing.Do("keep 5", "keep 900")

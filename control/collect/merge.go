@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/cudaguard/cudaguard/cgo"
 	"github.com/cudaguard/cudaguard/store"
 )
 
@@ -95,26 +96,34 @@ func (c *Collector) prepare(p *process) bool {
 	return true
 }
 
-// dateExits guesses when the processes that were killed went. It errs so that a failure is never shown
-// without a process that may have been there.
+// dateExits dates the ends of the processes that have just been found dead. Only one that called exit says
+// when. The others are taken to have gone together, as when a job is killed, and not before a failure
+// that they may have had a part in.
 func (c *Collector) dateExits() {
-	var lastFailure time.Duration
+	var latest time.Duration
+	var dead []*process
 	for _, p := range c.processes {
 		if p.header.LastFailure != 0 {
-			lastFailure = max(lastFailure, p.when(p.header.LastFailure))
+			latest = max(latest, p.when(p.header.LastFailure))
 		}
-	}
-	for _, p := range c.processes {
 		if !p.dead || p.ended {
 			continue
 		}
-		p.endedAt = max(p.seenAlive, lastFailure)
+		dead = append(dead, p)
+		if p.header.ExitedAt == 0 && p.segment != nil {
+			if last, _ := p.segment.Events(max(p.last, 1), make([]cgo.Event, 1)); len(last) == 1 {
+				latest = max(latest, p.when(last[0].Time))
+			}
+		}
+	}
+	for _, p := range dead {
+		p.endedAt = max(p.seenAlive, latest)
 		if p.header.ExitedAt != 0 {
 			p.endedAt = max(p.seenAlive, p.when(p.header.ExitedAt))
 		}
-		for _, later := range c.processes {
-			if later.id > p.id && later.identity == p.identity && later.header.Started > p.header.Started {
-				p.endedAt = min(p.endedAt, later.when(later.header.Started)) // it called exec
+		for _, heir := range c.processes {
+			if p.header.Share != 0 && heir.header.Share == p.header.Share && heir.header.Started > p.header.Started {
+				p.endedAt = min(p.endedAt, heir.when(heir.header.Started))
 			}
 		}
 	}
