@@ -19,6 +19,8 @@ var (
 	ErrNotReady = errors.New("it has no header yet")
 	// ErrDamaged is for a segment that was cut short or changed.
 	ErrDamaged = errors.New("it is damaged")
+	// ErrNewer is for a segment in a later format than this build reads.
+	ErrNewer = errors.New("a newer library wrote it")
 	// ErrOverwritten is for events that the ring no longer holds.
 	ErrOverwritten = errors.New("the ring has overwritten those events")
 )
@@ -215,7 +217,7 @@ func (s *Segment) reload() error {
 	case raw.magic != segmentMagic:
 		return damaged("it does not begin as a segment does")
 	case raw.version > Version:
-		return fmt.Errorf("a newer library wrote it (format %d, and this cudaguard reads %d); use that library's cudaguard", raw.version, Version)
+		return fmt.Errorf("%w (format %d, and this cudaguard reads %d); use that library's cudaguard", ErrNewer, raw.version, Version)
 	case err != nil:
 		return err
 	case raw.version != Version || uintptr(raw.header_bytes) < unsafe.Sizeof(raw) || raw.card_count > MaxCards:

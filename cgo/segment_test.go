@@ -50,7 +50,7 @@ func TestSnapshotOfABusyProcessIsWhatItsEventsLeadTo(t *testing.T) {
 	for last := uint64(0); last < 50_000 || len(snapshots) < 2; {
 		snapshot, err := segment.Snapshot()
 		puppet.Check(t, err)
-		if snapshot.Seq > last {
+		if snapshot.Seq > last+1000 {
 			snapshots, last = append(snapshots, snapshot), snapshot.Seq
 		}
 	}

@@ -82,6 +82,9 @@ func jobOf(c *cli.Context) (job launch.Job, err error) {
 			return job, fmt.Errorf("--max-size: a run needs at least %s", text.Size(store.MinRunSize))
 		}
 	}
+	if job.StoreSize, err = storeSize(); err != nil {
+		return job, err
+	}
 	job.TerminationLog = c.String("termination-log")
 	job.StoreInFlag = storeInFlag(c) != ""
 	job.StoreChosen = job.StoreInFlag || os.Getenv("CUDAGUARD_STORE") != ""

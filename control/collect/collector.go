@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cudaguard/cudaguard/cgo"
+	"github.com/cudaguard/cudaguard/control/diagnose"
 	"github.com/cudaguard/cudaguard/control/gpu"
 	"github.com/cudaguard/cudaguard/control/replay"
 	"github.com/cudaguard/cudaguard/store"
@@ -63,8 +64,6 @@ type Collector struct {
 	samples   samples
 	sequence
 
-	pastRefusals uint64 // of the processes that are no longer listed
-
 	commits   uint64
 	committed time.Time
 	changed   bool // since the last commit
@@ -88,6 +87,7 @@ func newCollector(claim *Claim, dir string, options Options) *Collector {
 	}
 	c := &Collector{claim: claim, options: options, run: claim.Run, dir: dir, adopted: map[string]bool{}}
 	c.stacks.ids = map[uint64]store.StackID{}
+	c.samples.latest = map[store.CardID]*store.Sample{}
 	if !claim.Shared {
 		c.folder = NewFolder(claim.Run.Segments)
 	}
@@ -103,16 +103,6 @@ func (c *Collector) Recorder() *replay.Recorder { return c.recorder }
 // Alive says whether any process with a segment was running at the last poll.
 func (c *Collector) Alive() bool {
 	return slices.ContainsFunc(c.processes, func(p *process) bool { return !p.ended })
-}
-
-// Refusals is how many requests a quota has refused, by the segments' own counts, which gaps do not affect.
-// After a restart it leaves out the processes whose segments had been removed.
-func (c *Collector) Refusals() uint64 {
-	sum := c.pastRefusals
-	for _, p := range c.processes {
-		sum += p.header.Refusals
-	}
-	return sum
 }
 
 // Adopt adds a process to the run, unless it is in it already. The Collector closes the segment.
@@ -141,6 +131,21 @@ func (c *Collector) begin() bool {
 		c.attach(recorder)
 	}
 	return c.recorder != nil
+}
+
+// attach starts to record, and to warn of memory that climbs while there is still time to act.
+func (c *Collector) attach(recorder *replay.Recorder) {
+	c.recorder = recorder
+	watch := diagnose.NewWatch()
+	latest := func(card store.CardID) *store.Sample { return c.samples.latest[card] }
+	recorder.OnStep = func(step store.Step) {
+		if !slices.ContainsFunc(c.processes, func(p *process) bool { return p.id == step.Process && !p.dead }) {
+			return
+		}
+		if warning := watch.Step(step, recorder.State(), c.run.Cards, latest); warning != "" {
+			c.options.Warn(warning + " " + c.run.ID)
+		}
+	}
 }
 
 func (c *Collector) storeOptions() store.Options {
@@ -282,7 +287,6 @@ func (c *Collector) removeFinished() {
 			return false
 		}
 		delete(c.adopted, p.name)
-		c.pastRefusals += p.header.Refusals
 		return true
 	})
 }

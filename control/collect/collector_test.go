@@ -64,8 +64,8 @@ func TestProcessesAreMergedInTheOrderOfWhatTheyDid(t *testing.T) {
 
 // Whatever the controller misses, and however often it is replaced, the live set and the counts are the
 // program's own, and every event is either recorded once or counted as lost.
-func TestRandomGapsAndRestartsAgreeWithTheProgram(t *testing.T) {
-	for seed := range uint64(4) {
+func TestSoakRandomGapsAndRestartsAgreeWithTheProgram(t *testing.T) {
+	for seed := range uint64(puppet.Rounds(4)) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			j := newJob(t)
 			random := rand.New(rand.NewPCG(seed, 0))
@@ -75,9 +75,9 @@ func TestRandomGapsAndRestartsAgreeWithTheProgram(t *testing.T) {
 			for _, p := range puppets {
 				p.Do("keep 1")
 			}
-			for range 12 {
+			for turn := range 12 {
 				calls := random.IntN(600)
-				if overflow && random.IntN(3) == 0 {
+				if overflow && (turn == 5 || random.IntN(4) == 0) {
 					calls += 20_000
 				}
 				puppets[random.IntN(2)].Do(fmt.Sprint("churn ", calls))

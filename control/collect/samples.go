@@ -6,19 +6,15 @@ import (
 
 	"github.com/cudaguard/cudaguard/control/gpu"
 	"github.com/cudaguard/cudaguard/control/proc"
-	"github.com/cudaguard/cudaguard/control/replay"
 	"github.com/cudaguard/cudaguard/store"
 )
 
 // samples is the outside view of the cards.
 type samples struct {
 	last   *gpu.Reading
+	latest map[store.CardID]*store.Sample
 	asked  time.Time // when a reading was last asked for
 	wanted bool      // none has come since
-}
-
-func (c *Collector) attach(recorder *replay.Recorder) {
-	c.recorder = recorder
 }
 
 func (c *Collector) latestReading() *gpu.Reading {
@@ -50,6 +46,7 @@ func (c *Collector) sample(reading *gpu.Reading) {
 			sample.Tenants = append(sample.Tenants, store.Tenant{PID: tenant.PID, Process: process, Name: tenant.Name, Bytes: tenant.Bytes})
 		}
 		c.recorder.Sample(sample)
+		c.samples.latest[sample.Card] = &sample
 	}
 }
 

@@ -52,6 +52,7 @@ type Job struct {
 	Store       string
 	StoreChosen bool   // the user named the store
 	StoreInFlag bool   // and will have to again, to read the run
+	StoreSize   uint64 // the bound that the store is kept to
 	MaxSize     uint64 // of the run's file; 0 is the default
 
 	TerminationLog string // receives the verdict, if it exists

@@ -7,7 +7,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cudaguard/cudaguard/control/collect"
+	"github.com/cudaguard/cudaguard/control/diagnose"
+	"github.com/cudaguard/cudaguard/control/dump"
 	"github.com/cudaguard/cudaguard/control/replay"
+	"github.com/cudaguard/cudaguard/control/report"
 	"github.com/cudaguard/cudaguard/control/text"
 	"github.com/cudaguard/cudaguard/store"
 )
@@ -20,7 +23,22 @@ func (l *launcher) report(path string) {
 		return
 	}
 	defer run.Close()
-	l.say("run %s is recorded: cudaguard dump %s", run.Run.ID, l.runName(path, run.Run.ID))
+	verdict, err := diagnose.Diagnose(run, replay.Moment{})
+	if err != nil {
+		l.say("run %s is recorded, but cannot be diagnosed: %v", run.Run.ID, err)
+		return
+	}
+	options := report.Options{Run: l.runName(path, run.Run.ID), Style: text.StyleOf(os.Stderr), Next: true}
+	var page strings.Builder
+	if verdict.Cause == diagnose.None {
+		_ = report.Brief(&page, verdict, options) // a Builder does not fail
+	} else {
+		_ = report.Write(&page, verdict, options)
+		l.logTermination("cudaguard: " + verdict.Headline + "\n" + verdict.Summary + "\n")
+	}
+	if page.Len() > 0 {
+		l.lines <- page.String()
+	}
 }
 
 // runName is what follows `cudaguard dump` to read the run in the user's shell.
@@ -55,8 +73,8 @@ func (l *launcher) logTermination(verdict string) {
 // segments take up the machine's memory until then.
 func (l *launcher) prune() {
 	collect.Recover(l.Store)
-	removed, _ := store.Prune(l.Store, store.Bound{MaxBytes: store.DefaultStoreSize, Spare: l.claim.Run.ID})
+	removed, _ := store.Prune(l.Store, store.Bound{MaxBytes: l.StoreSize, Spare: l.claim.Run.ID})
 	if len(removed) > 0 {
-		l.say("removed %d old runs", len(removed))
+		l.say("%s", dump.Pruned(removed))
 	}
 }
