@@ -24,6 +24,8 @@ func verbs() []*cli.Command {
 		pruneCommand(),
 		quotaCommand(),
 		shimCommand(),
+		doctorCommand(),
+		manCommand(),
 		followCommand(),
 	}
 }

@@ -48,9 +48,12 @@ func (l *launcher) prepare() error {
 	claim.JobFile = cgo.JobFileName(l.name, os.Geteuid())
 
 	var err error
-	if run.Segments, err = l.makeFolder(named, runPrefix+run.ID); err != nil {
+	if run.Segments, err = MakeSegmentFolder(named, runPrefix+run.ID); run.Segments == "" {
 		l.say("the job runs without a record: %v; set CUDAGUARD_DIR to a local folder with room", err)
 		return nil
+	}
+	if err != nil && named != "" {
+		l.say("cannot use CUDAGUARD_DIR (%v), so the job's segments go to %s", err, filepath.Dir(run.Segments))
 	}
 	if l.claim, err = l.stake(claim); l.claim == nil {
 		_ = os.Remove(run.Segments)
@@ -64,9 +67,10 @@ func (l *launcher) prepare() error {
 	return nil
 }
 
-// makeFolder prefers memory: on a disk, the job faults on every page again after each write-back.
-func (l *launcher) makeFolder(named, name string) (string, error) {
-	var first error
+// MakeSegmentFolder makes a folder called name, under the named one if that will do. Otherwise it prefers
+// memory: on a disk, the job faults on every page again after each write-back. It returns "" if no place
+// will do, and in either case what was wrong with the first choice.
+func MakeSegmentFolder(named, name string) (folder string, first error) {
 	for i, base := range []string{named, ownFolder("/dev/shm"), ownFolder(os.TempDir()), ownFolder("/tmp")} {
 		if base == "" {
 			continue
@@ -79,10 +83,7 @@ func (l *launcher) makeFolder(named, name string) (string, error) {
 			err = os.Mkdir(dir, 0o700)
 		}
 		if err == nil {
-			if first != nil && named != "" {
-				l.say("cannot use CUDAGUARD_DIR (%v), so the job's segments go to %s", first, base)
-			}
-			return dir, nil
+			return dir, first
 		}
 		first = cmp.Or(first, err)
 	}
