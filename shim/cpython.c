@@ -11,6 +11,9 @@
 
 enum { TAG_BITS = 3, DEATH_BUCKETS = 4096 };
 
+// Spreads a small number over a word. Any odd constant with well-mixed bits would do.
+#define SPREAD 0x9e3779b97f4a7c15ULL
+
 // Written once, under the process's lock, before `state` says so.
 static struct interpreter {
     struct cg_python_layout layout;
@@ -200,7 +203,7 @@ static inline __attribute__((always_inline)) uint64_t walk(const struct cg_pytho
         uintptr_t code = reference(frame, layout->frame.code);
         uint64_t version = layout->code.version ? (uint32_t)number(code, layout->code.version)
                                                 : __atomic_load_n(deaths_at(code), __ATOMIC_RELAXED);
-        hash = cg_mix(hash + version, position);
+        hash = cg_extend(hash, position + version * SPREAD);
         if (CG_UNLIKELY(is_forward(layout, code))) {
             // Classes die too, so it is the name that counts.
             uintptr_t type = type_of_self(frame, code);

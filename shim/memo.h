@@ -3,6 +3,7 @@
 // make an answer stale is hashed into its key.
 #pragma once
 #include "record.h"
+#include <string.h>
 
 enum { CG_MEMO_WAYS = 4, CG_MEMO_FIRST_LINES = 1 << 7, CG_MEMO_LINES = 1 << 14 };
 
@@ -24,13 +25,27 @@ static inline uint64_t cg_mix(uint64_t first, uint64_t second) {
     return (uint64_t)product ^ (uint64_t)(product >> 64);
 }
 
+// Folds one more word into a hash. A walk waits for this at every frame, so it is as short as it can be.
+static inline uint64_t cg_extend(uint64_t hash, uint64_t word) {
+    __uint128_t product = (__uint128_t)(hash ^ word) * 0xd1b54a32d192ed03ULL;
+    return (uint64_t)product ^ (uint64_t)(product >> 64);
+}
+
 static inline uint64_t cg_mix_text(uint64_t hash, const char *text) {
+    size_t length = strlen(text);
     uint64_t word = 0;
-    for (unsigned i = 1; *text; text++, i++) {
-        word = word << 8 | (uint8_t)*text;
-        if (i % 8 == 0) hash = cg_mix(hash, word);
+    hash = cg_mix(hash, length);
+    if (length < sizeof word) {
+        for (size_t i = 0; i < length; i++)
+            word = word << 8 | (uint8_t)text[i];
+        return cg_extend(hash, word);
     }
-    return cg_mix(hash, word);
+    for (size_t i = 0; i < length - sizeof word; i += sizeof word) {
+        memcpy(&word, text + i, sizeof word);
+        hash = cg_extend(hash, word);
+    }
+    memcpy(&word, text + length - sizeof word, sizeof word);
+    return cg_extend(hash, word);
 }
 
 static inline struct cg_memo_entry *cg_memo_line(struct cg_memo *memo, uint64_t key) {

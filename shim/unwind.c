@@ -149,7 +149,7 @@ static inline __attribute__((always_inline)) uint64_t walk(struct cg_origin fram
     struct window window = stack_above(frame.sp);
     uint64_t unloads = cg_unloads();
     for (unsigned steps = 0; steps < MAX_STEPS; steps++) {
-        hash = cg_mix(hash, frame.pc);
+        hash = cg_extend(hash, frame.pc);
         if (trail) cg_trail_push(trail, frame.pc);
         if (!step(&frame, rule_at(frame.pc - 1, unloads), &window)) break;
     }
