@@ -2,6 +2,7 @@
 
 // Backward passes run on autograd's own threads, which have no Python frames. So the stack that begins
 // each pass is noted on the way into Engine::execute, and a thread that allocates looks its pass up.
+#include "core.h"
 #include "cpython.h"
 #include "torch.h"
 #include "unwind.h"
@@ -104,7 +105,7 @@ static const char *type_of_current_node(void) {
     return current.node->table[-1]->name;
 }
 
-void cg_find_backward(struct cg_backward *backward) {
+CG_HOT void cg_find_backward(struct cg_backward *backward) {
     *backward = (struct cg_backward){0};
     if (!__atomic_load_n(&running, __ATOMIC_ACQUIRE)) return;
     int task = autograd.task_id();

@@ -84,7 +84,7 @@ static uint8_t add(const struct identity *identity) {
     return card;
 }
 
-static __attribute__((noinline)) uint8_t discover(int ordinal) {
+uint8_t cg_card_discover(int ordinal) {
     const struct cg_driver *driver = cg_driver();
     struct identity identity = {.ordinal = ordinal};
     size_t total;
@@ -99,12 +99,6 @@ static __attribute__((noinline)) uint8_t discover(int ordinal) {
     uint8_t card = add(&identity);
     if (card != CG_NO_CARD) CG_STORE(cg.card_of[ordinal], card + 1);
     return card;
-}
-
-uint8_t cg_card_of_ordinal(int ordinal) {
-    if ((unsigned)ordinal >= CG_MAX_ORDINALS) return CG_NO_CARD;
-    uint8_t known = CG_LOAD(cg.card_of[ordinal]);
-    return CG_LIKELY(known) ? known - 1 : discover(ordinal);
 }
 
 uint8_t cg_card_of_nvml(void *device, uint64_t total_bytes) {

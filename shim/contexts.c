@@ -5,6 +5,7 @@
 // A card's primary context is number 1 + the card. So is any context that was not seen created, such as
 // a green one, which lives within the primary.
 #include "hooks.h"
+#include "ledger.h"
 #include "queries.h"
 
 static uint32_t primary_number(uint8_t card) {

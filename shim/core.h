@@ -67,12 +67,17 @@ struct __attribute__((aligned(4096))) cg_process {
     __attribute__((aligned(64))) uint32_t lock;
     uint32_t free_slot; // 1 + the first free slot of the ledger, each of which names the next in `slot`
     uint64_t time;
+    struct {
+        void *handle;
+        uint16_t row; // 0 if there is none to reuse
+        uint8_t card;
+    } last_stream;
     bool ring_is_final;
     struct cg_map blocks[CG_SPACES]; // value: slot; extra: see struct cg_request
     struct cg_map stream_ids;        // value: id; extra: 1 + card, for a created stream
     struct cg_map stream_rows;
     struct cg_map contexts; // value: its number; extra: card
-    struct cg_map mappings, strings, frames, facts;
+    struct cg_map mappings, strings, frames, facts, labels;
     uint32_t threads, streams, context_numbers, pool_count;
     struct cg_card_state cards[CG_MAX_CARDS];
 
@@ -101,7 +106,11 @@ struct cg_thread {
         uint64_t as_of; // the epoch, and how many contexts had been destroyed
         uint32_t number;
         uint8_t card;
-    } context;               // the last that it allocated in
+    } context; // the last that it allocated in
+    struct {
+        uint64_t time;
+        uint32_t calls;
+    } tick;                  // of the coarse clock, and the driver calls made within it
     bool made_first_failure; // and has had no tensor since
 };
 
@@ -114,8 +123,40 @@ static inline bool cg_recording(void) {
     return CG_LOAD(cg.phase) == CG_RECORDING;
 }
 
-// process.c, describe.c
-uint32_t cg_thread_number(void); // with the lock
+// Names the current record, and is 0 until it begins. A forked child begins another, in which every id
+// of the parent's is void, and so is any lock that one of the parent's threads held.
+static inline uint32_t cg_epoch(void) {
+    return CG_LOAD(cg.epoch);
+}
+
+// False under CUDAGUARD_STACKS=none.
+static inline bool cg_stacks_wanted(void) {
+    return cg.stacks;
+}
+
+void cg_wait_for_lock(void);
+
+// The process's lock: short, not recursive, never held across a call into the driver, the loader or
+// Python. A forked child finds it free.
+static inline void cg_lock(void) {
+    if (CG_UNLIKELY(__atomic_exchange_n(&cg.lock, 1, __ATOMIC_ACQUIRE))) cg_wait_for_lock();
+}
+
+static inline void cg_unlock(void) {
+    CG_STORE(cg.lock, 0);
+}
+
+// With the lock.
+static inline uint32_t cg_thread_number(void) {
+    if (CG_UNLIKELY(cg_thread.epoch != cg.epoch)) {
+        cg_thread.epoch = cg.epoch;
+        cg_thread.number = ++cg.threads;
+        cg_thread.made_first_failure = false;
+    }
+    return cg_thread.number;
+}
+
+// describe.c, intern.c
 void cg_describe_process(void);
 void cg_note(const char *sentence);
 
@@ -125,35 +166,60 @@ void cg_segment_publish(void);
 bool cg_table_grow(enum cg_table_id table, uint64_t rows); // makes room for that many
 void cg_ring_grow(void);
 
+static const struct cg_shape {
+    uint32_t row_bytes, shift;
+    uint64_t most_rows;
+} cg_shapes[] = {
+    [CG_RING] = {sizeof(struct cg_event), 14, 1 << 26},
+    [CG_LEDGER] = {sizeof(struct cg_event), 10, 1 << 23},
+    [CG_FRAMES] = {sizeof(struct cg_frame), 10, 1 << 20},
+    [CG_STRINGS] = {1, 16, 1 << 26},
+    [CG_STREAMS] = {sizeof(struct cg_stream), 8, 1 << 16},
+    [CG_FACTS] = {sizeof(struct cg_fact), 9, 1 << 14},
+    [CG_COPY] = {sizeof(struct cg_event), 10, 1 << 24},
+};
+
+static inline const struct cg_shape *cg_shape_of(enum cg_table_id table) {
+    return &cg_shapes[table < CG_COPY ? table : CG_COPY];
+}
+
 static inline void *cg_row(enum cg_table_id table, uint64_t row) {
-    const struct cg_table *shared = &cg.segment->tables[table];
-    uint64_t high = row >> shared->shift;
-    if (!high) return cg.extents[table][0] + row * shared->row_bytes;
+    const struct cg_shape *shape = cg_shape_of(table);
+    uint64_t high = row >> shape->shift;
+    if (!high) return cg.extents[table][0] + row * shape->row_bytes;
     int extent = 64 - __builtin_clzll(high);
-    return cg.extents[table][extent] + (row - (1ULL << (shared->shift + extent - 1))) * shared->row_bytes;
+    return cg.extents[table][extent] + (row - (1ULL << (shape->shift + extent - 1))) * shape->row_bytes;
 }
 
 // streams.c. A stream is given as the driver takes it, or as CG_STREAMLESS.
 #define CG_STREAMLESS ((void *)-1)
-uint16_t cg_stream_row(void *stream, uint8_t card); // with the lock
-uint8_t cg_stream_card(void *stream);               // CG_NO_CARD unless it was seen created
-void *cg_stream_meant(void *stream);                // by the call in progress
+uint16_t cg_find_stream_row(void *stream, uint8_t card);
+uint8_t cg_stream_card(void *stream); // CG_NO_CARD unless it was seen created
+void *cg_stream_meant(void *stream);  // by the call in progress
 
-// ledger.c, all with the lock. `time` is set by the caller, ahead of the lock.
-void cg_publish(struct cg_event *event);
-void cg_ledger_add(enum cg_space space, struct cg_event *block, uint32_t extra);
-struct cg_event cg_ledger_remove(enum cg_space space, struct cg_entry *entry, uint64_t time,
-                                 uint16_t freed_on);
+// With the lock.
+static inline uint16_t cg_stream_row(void *stream, uint8_t card) {
+    bool same = cg.last_stream.row && cg.last_stream.handle == stream && cg.last_stream.card == card;
+    return CG_LIKELY(same) ? cg.last_stream.row : cg_find_stream_row(stream, card);
+}
+
+// ledger.c, with the lock. See also ledger.h.
 void cg_ledger_overhead(uint8_t card, uint64_t context_bytes, uint64_t pool_bytes);
-int64_t cg_ledger_settle(uint8_t card); // what cg_charge must now be given, since it was last asked
 
 // failure.c. Completes a CG_FAILURE or CG_CROSSING, publishes it and freezes the live set.
 void cg_record_incident(struct cg_event *incident, void *stream);
 
 // cards.c
-uint8_t cg_card_of_ordinal(int ordinal); // begins the record; CG_NO_CARD on failure
+uint8_t cg_card_discover(int ordinal);
 uint8_t cg_card_of_nvml(void *device, uint64_t total_bytes);
 uint64_t cg_card_free_bytes(uint8_t card);
+
+// Begins the record; CG_NO_CARD on failure.
+static inline uint8_t cg_card_of_ordinal(int ordinal) {
+    if ((unsigned)ordinal >= CG_MAX_ORDINALS) return CG_NO_CARD;
+    uint8_t known = CG_LOAD(cg.card_of[ordinal]);
+    return CG_LIKELY(known) ? known - 1 : cg_card_discover(ordinal);
+}
 
 // overhead.c
 struct cg_census; // who was on a card

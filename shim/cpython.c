@@ -1,6 +1,7 @@
 //go:build shim
 
 #include "cpython.h"
+#include "core.h"
 #include "cpython_layout.h"
 #include "memo.h"
 #include "trail.h"
@@ -133,7 +134,7 @@ void cg_python_describe(void) {
     cg_fact("note", note);
 }
 
-uintptr_t cg_python_top(void) {
+CG_HOT uintptr_t cg_python_top(void) {
     if (CG_UNLIKELY(current_state() == NOT_SOUGHT)) cg_python_attach(0);
     if (current_state() != ATTACHED || python.is_finalizing()) return 0;
     uintptr_t thread = python.this_thread();
@@ -213,7 +214,7 @@ static inline __attribute__((always_inline)) uint64_t walk(const struct cg_pytho
     return hash;
 }
 
-uint64_t cg_python_hash(uintptr_t top, uint64_t stop, uint64_t hash) {
+CG_HOT uint64_t cg_python_hash(uintptr_t top, uint64_t stop, uint64_t hash) {
     // Unrolled, this is one walk for each version, with its offsets as constants.
 #pragma GCC unroll 16
     for (size_t i = 0; i < CG_COUNT(cg_python_layouts); i++) {

@@ -1,7 +1,7 @@
 //go:build shim
 
 // Failures and crossings. A program frees its memory while it unwinds, so the live set is copied at once.
-#include "core.h"
+#include "ledger.h"
 
 static int unused_copy(void) {
     _Static_assert((int)CG_COPIES > (int)CG_FROZEN, "one copy is always free to be written");

@@ -3,6 +3,7 @@
 // Graphs. An allocation made during a capture belongs to the graph, and takes no memory until the graph
 // is uploaded or launched. What the driver then keeps for graphs is recorded as blocks of that call.
 #include "hooks.h"
+#include "ledger.h"
 #include "queries.h"
 
 enum { MEM_ALLOC_NODE = 10 }; // the CUgraphNodeType that opens a node's parameters

@@ -11,13 +11,22 @@ struct cg_entry {
 struct cg_map {
     struct cg_entry *entries;
     uint32_t capacity, count; // capacity is 0 or a power of two
+    uint32_t most;            // the count at which it grows
 };
 
-static inline uint32_t cg_map_home(const struct cg_map *map, uint64_t key) {
+static inline __attribute__((no_sanitize("thread"))) uint32_t cg_map_home(const struct cg_map *map,
+                                                                          uint64_t key) {
     // Addresses differ in a narrow band of bits; folding the product spreads any such band.
     __uint128_t product = (__uint128_t)key * 0x9e3779b97f4a7c15;
     return (uint32_t)(((uint64_t)(product >> 64) ^ (uint64_t)product) * 0xff51afd7ed558ccd >> 32) &
            (map->capacity - 1);
+}
+
+// Starts to fetch the entry for key. It needs no lock: at worst it fetches the wrong line.
+static inline __attribute__((no_sanitize("thread"))) void cg_map_prefetch(const struct cg_map *map,
+                                                                          uint64_t key) {
+    __builtin_prefetch((const void *)((uintptr_t)map->entries + cg_map_home(map, key) * sizeof *map->entries),
+                       1);
 }
 
 // An entry is valid until the map next changes.
@@ -28,8 +37,37 @@ static inline struct cg_entry *cg_map_find(const struct cg_map *map, uint64_t ke
     return NULL;
 }
 
-// The entry for key, zeroed if it is new. NULL if memory has run out.
-struct cg_entry *cg_map_put(struct cg_map *map, uint64_t key);
+// Where key is, or else would go.
+static inline struct cg_entry *cg_map_probe(const struct cg_map *map, uint64_t key) {
+    uint32_t i = cg_map_home(map, key);
+    while (map->entries[i].key && map->entries[i].key != key)
+        i = (i + 1) & (map->capacity - 1);
+    return &map->entries[i];
+}
 
-// May move a later entry into this one's place.
-void cg_map_remove(struct cg_map *map, struct cg_entry *entry);
+bool cg_map_grow(struct cg_map *map);
+
+// The entry for key, zeroed if it is new. NULL if memory has run out.
+static inline struct cg_entry *cg_map_put(struct cg_map *map, uint64_t key) {
+    if (CG_UNLIKELY(map->count >= map->most) && !cg_map_grow(map)) return cg_map_find(map, key);
+    struct cg_entry *entry = cg_map_probe(map, key);
+    if (!entry->key) {
+        entry->key = key;
+        map->count++;
+    }
+    return entry;
+}
+
+// Closes the hole by moving later entries back, so that no tombstones pile up over a run of weeks.
+static inline void cg_map_remove(struct cg_map *map, struct cg_entry *entry) {
+    uint32_t mask = map->capacity - 1;
+    uint32_t hole = (uint32_t)(entry - map->entries);
+    for (uint32_t i = (hole + 1) & mask; map->entries[i].key; i = (i + 1) & mask) {
+        uint32_t from_home = (i - cg_map_home(map, map->entries[i].key)) & mask;
+        if (from_home < ((i - hole) & mask)) continue;
+        map->entries[hole] = map->entries[i];
+        hole = i;
+    }
+    map->entries[hole] = (struct cg_entry){0};
+    map->count--;
+}

@@ -1,6 +1,7 @@
 //go:build shim
 
 // The program's own step numbers and phase names: from NVTX ranges, or from cudaguard_mark.
+#include "core.h"
 #include "memo.h"
 #include <string.h>
 #include <strings.h>
@@ -27,23 +28,23 @@ static bool is_recording(void) {
 
 // Names share their table with stacks, so a program that never repeats one must not fill it.
 static uint32_t intern_label(const char *name) {
-    static struct cg_memo labels;
-    static uint32_t names, newest;
-    uint64_t key = cg_mix_text(cg_epoch(), name);
-    uint64_t label;
-    if (cg_recall(&labels, key, &label)) return label;
-    if (__atomic_load_n(&names, __ATOMIC_RELAXED) >= MAX_NAMES) {
-        cg_fact("note", "Some phases are not shown: the program gave more than 1,024 different names.");
+    uint64_t key = cg_mix_text(0, name) | 1;
+    cg_lock();
+    struct cg_entry *entry = cg_map_find(&cg.labels, key);
+    uint32_t label = entry ? entry->value : 0;
+    bool full = cg.labels.count >= MAX_NAMES;
+    cg_unlock();
+    if (label) return label;
+    if (full) {
+        cg_note("Some phases are not shown: the program gave more than 1,024 different names.");
         return 0;
     }
     uint32_t text = cg_intern_string(name, strnlen(name, MAX_NAME_BYTES));
     label = cg_intern_frame(&(struct cg_frame){.kind = CG_LABEL, .function = text});
-    // Rows only rise, so one that is not the highest was forgotten by the memo, and is counted already.
-    if (label > __atomic_load_n(&newest, __ATOMIC_RELAXED)) {
-        __atomic_store_n(&newest, label, __ATOMIC_RELAXED);
-        __atomic_add_fetch(&names, 1, __ATOMIC_RELAXED);
-    }
-    cg_remember(&labels, key, label);
+    cg_lock();
+    entry = cg_map_put(&cg.labels, key);
+    if (entry) entry->value = label;
+    cg_unlock();
     return label;
 }
 

@@ -22,6 +22,6 @@ void cg_remember(struct cg_memo *memo, uint64_t key, uint64_t value) {
     for (int way = CG_MEMO_WAYS - 1; way >= 0; way--) {
         if (__atomic_load_n(&line[way].check, __ATOMIC_RELAXED) == 0) entry = &line[way];
     }
-    __atomic_store_n(&entry->value, value, __ATOMIC_RELAXED);
-    __atomic_store_n(&entry->check, key ^ value, __ATOMIC_RELAXED);
+    __atomic_store_n(&entry->value, value, __ATOMIC_RELEASE);
+    __atomic_store_n(&entry->check, key ^ value, __ATOMIC_RELEASE);
 }

@@ -56,8 +56,8 @@ static inline struct cg_memo_entry *cg_memo_line(struct cg_memo *memo, uint64_t 
 static inline bool cg_recall(struct cg_memo *memo, uint64_t key, uint64_t *value) {
     struct cg_memo_entry *line = cg_memo_line(memo, key);
     for (int way = 0; way < CG_MEMO_WAYS; way++) {
-        *value = __atomic_load_n(&line[way].value, __ATOMIC_RELAXED);
-        if (CG_LIKELY((__atomic_load_n(&line[way].check, __ATOMIC_RELAXED) ^ *value) == key)) return true;
+        *value = __atomic_load_n(&line[way].value, __ATOMIC_ACQUIRE);
+        if (CG_LIKELY((__atomic_load_n(&line[way].check, __ATOMIC_ACQUIRE) ^ *value) == key)) return true;
     }
     return false;
 }

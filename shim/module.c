@@ -1,6 +1,7 @@
 //go:build shim
 
 #include "module.h"
+#include "core.h"
 #include "cpython.h"
 #include "memo.h"
 #include <dlfcn.h>

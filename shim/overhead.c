@@ -5,7 +5,7 @@
 //
 // NVML lists host pids, which mean nothing inside a container. There the process finds itself as the
 // one that appeared when it made its context.
-#include "core.h"
+#include "ledger.h"
 #include "queries.h"
 #include <fcntl.h>
 #include <unistd.h>

@@ -3,6 +3,7 @@
 // Stream-ordered allocation. A pool keeps memory after a free, so the job is charged for what its pools
 // reserve, which the driver is asked for after each call that can change it.
 #include "hooks.h"
+#include "ledger.h"
 #include "queries.h"
 
 #define NO_POOL UINT32_MAX

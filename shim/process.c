@@ -18,35 +18,15 @@ CG_THREAD_LOCAL struct cg_thread cg_thread;
 static uint32_t records_begun; // by this process and those that it was forked from
 static bool handlers_installed;
 
-void cg_lock(void) {
-    for (unsigned attempt = 0; CG_UNLIKELY(__atomic_exchange_n(&cg.lock, 1, __ATOMIC_ACQUIRE));) {
-        int saved = errno;
+void cg_wait_for_lock(void) {
+    int saved = errno;
+    unsigned attempt = 0;
+    do {
         do
             cg_pause(attempt++);
         while (__atomic_load_n(&cg.lock, __ATOMIC_RELAXED));
-        errno = saved;
-    }
-}
-
-void cg_unlock(void) {
-    CG_STORE(cg.lock, 0);
-}
-
-uint32_t cg_epoch(void) {
-    return CG_LOAD(cg.epoch);
-}
-
-bool cg_stacks_wanted(void) {
-    return cg.stacks;
-}
-
-uint32_t cg_thread_number(void) {
-    if (CG_UNLIKELY(cg_thread.epoch != cg.epoch)) {
-        cg_thread.epoch = cg.epoch;
-        cg_thread.number = ++cg.threads;
-        cg_thread.made_first_failure = false;
-    }
-    return cg_thread.number;
+    } while (__atomic_exchange_n(&cg.lock, 1, __ATOMIC_ACQUIRE));
+    errno = saved;
 }
 
 void cg_missing(enum cg_missing what) {

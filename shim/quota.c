@@ -1,7 +1,7 @@
 //go:build shim
 
 // Whether a request may go on to the driver. docs/quotas.md states the rules.
-#include "core.h"
+#include "ledger.h"
 
 enum { ATTEMPTS = 3 };
 

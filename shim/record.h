@@ -8,6 +8,8 @@
 
 #define CG_EXPORT __attribute__((visibility("default")))
 #define CG_THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
+// Keeps what runs for every tensor on few pages: between two tensors, a framework sweeps the caches.
+#define CG_HOT __attribute__((hot))
 #define CG_LIKELY(x) __builtin_expect(!!(x), 1)
 #define CG_UNLIKELY(x) __builtin_expect(!!(x), 0)
 #define CG_COUNT(array) (sizeof(array) / sizeof *(array))
@@ -25,15 +27,6 @@ struct cg_origin {
 // Begins the record if this is its first use. False if the process cannot be recorded at all.
 bool cg_start(void);
 
-// Names the current record, and is 0 until it begins. A forked child begins another, in which every id
-// of the parent's is void, and so is any lock that one of the parent's threads held.
-uint32_t cg_epoch(void);
-
-// The process's lock: short, not recursive, never held across a call into the driver, the loader or
-// Python. A forked child finds it free.
-void cg_lock(void);
-void cg_unlock(void);
-
 // Zeroed private memory straight from the kernel, or NULL.
 void *cg_pages(size_t bytes);
 void cg_release_pages(void *pages, size_t bytes);
@@ -50,15 +43,12 @@ struct cg_site {
     uint8_t flags; // CG_GRAD, CG_IN_BACKWARD and CG_FRAMEWORK
 };
 
-// False under CUDAGUARD_STACKS=none.
-bool cg_stacks_wanted(void);
-
 // The site of the driver or runtime call named `call`, a string that lives for ever. It is asked for
 // without the lock, also when stacks are not wanted (for the flags).
 struct cg_site cg_site_of_call(const char *call, const struct cg_origin *origin);
 
 // The tensor layer. `ordinal` is the card as the process numbers it, and `stream` a CUstream. These
-// begin the record if need be.
+// begin the record if need be. The first may change errno.
 void cg_tensor_alloc(int ordinal, void *stream, uint64_t address, uint64_t bytes, struct cg_site site);
 void cg_tensor_free(uint64_t address);
 void cg_tensor_failure(int ordinal, void *stream, uint64_t bytes, struct cg_site site);

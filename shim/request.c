@@ -1,15 +1,26 @@
 //go:build shim
 
 // What every allocation and every free has in common, whichever call makes it.
-#include "core.h"
+#include "ledger.h"
 
 // How often an allocation stops to ask NVML what the contexts have grown to.
 #define MEASURE_INTERVAL (5 * CG_SECOND)
+
+enum { EXACT_CALLS_PER_TICK = 256 };
 
 // The driver hands out large blocks in pages of 2 MiB, and packs small ones. Where it does otherwise,
 // the difference is measured with the contexts.
 uint32_t cg_padding(uint64_t bytes) {
     return (uint32_t)(-bytes & ((bytes > CG_MIB ? 2 * CG_MIB : 512) - 1));
+}
+
+// The exact time orders the calls of processes that share a card, but reading it takes as long as the rest
+// of a hook. Only pools answer fast enough for that to matter: so a thread that has made many calls within
+// one tick of the coarse clock does with that clock until its next.
+static inline uint64_t time_of_call(void) {
+    uint64_t tick = cg_clock(CLOCK_MONOTONIC_COARSE);
+    if (cg_thread.tick.time != tick) cg_thread.tick = (__typeof__(cg_thread.tick)){tick, 0};
+    return ++cg_thread.tick.calls > EXACT_CALLS_PER_TICK ? tick : cg_clock(CLOCK_MONOTONIC);
 }
 
 bool cg_request_locate(struct cg_request *request) {
@@ -44,7 +55,8 @@ static struct cg_event as_tensor(struct cg_event event) {
     return event;
 }
 
-void cg_request_incident(const struct cg_request *request, enum cg_op op, uint8_t flags) {
+__attribute__((noinline)) void cg_request_incident(const struct cg_request *request, enum cg_op op,
+                                                   uint8_t flags) {
     struct cg_event incident = event_of(request);
     incident.op = op;
     incident.flags |= flags;
@@ -81,17 +93,19 @@ static int64_t add_block(enum cg_space space, struct cg_event *block, uint32_t e
     return cg_ledger_settle(block->card);
 }
 
-CUresult cg_request_finish(struct cg_request *request, CUresult result, uint64_t address) {
+__attribute__((flatten)) CUresult cg_request_finish(struct cg_request *request, CUresult result,
+                                                    uint64_t address) {
     uint8_t card = request->card;
     if (CG_UNLIKELY(result != CUDA_SUCCESS || !address)) {
         cg_charge(card, -(int64_t)request->reserved);
         if (result == CUDA_ERROR_OUT_OF_MEMORY) cg_request_incident(request, CG_FAILURE, 0);
         return result;
     }
+    cg_map_prefetch(&cg.blocks[request->space], address);
     struct cg_event block = event_of(request);
     block.address = address;
     block.padding = request->padding;
-    block.time = cg_clock(CLOCK_MONOTONIC);
+    block.time = time_of_call();
 
     cg_lock();
     block.stream = cg_stream_row(request->stream, card);
@@ -108,11 +122,13 @@ CUresult cg_request_finish(struct cg_request *request, CUresult result, uint64_t
 
 // The free is recorded before it happens, since another thread may be given the address at once. Its
 // quota is given back only afterwards.
-void cg_release_begin(struct cg_release *release, enum cg_space space, uint64_t address, void *stream) {
+__attribute__((flatten)) void cg_release_begin(struct cg_release *release, enum cg_space space,
+                                               uint64_t address, void *stream) {
     release->block.seq = 0;
     if (cg_thread.runtime_call) cg_thread.runtime_call->reached_driver = true;
     if (!address || !cg_recording()) return;
-    uint64_t now = cg_clock(CLOCK_MONOTONIC);
+    cg_map_prefetch(&cg.blocks[space], address);
+    uint64_t now = time_of_call();
 
     cg_lock();
     struct cg_entry *entry = cg_map_find(&cg.blocks[space], address);

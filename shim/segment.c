@@ -15,34 +15,17 @@ enum { POPULATE_WRITE = 23 }; // Linux 5.14's MADV_POPULATE_WRITE
 // A longer ring is a luxury, and must not take the last of a container's /dev/shm from the job.
 #define ROOM_FOR_LUXURY (256 * CG_MIB)
 
-static const struct shape {
-    uint32_t row_bytes, shift;
-    uint64_t most_rows;
-} shapes[] = {
-    [CG_RING] = {sizeof(struct cg_event), 14, 1 << 26},
-    [CG_LEDGER] = {sizeof(struct cg_event), 10, 1 << 23},
-    [CG_FRAMES] = {sizeof(struct cg_frame), 10, 1 << 20},
-    [CG_STRINGS] = {1, 16, 1 << 26},
-    [CG_STREAMS] = {sizeof(struct cg_stream), 8, 1 << 16},
-    [CG_FACTS] = {sizeof(struct cg_fact), 9, 1 << 14},
-    [CG_COPY] = {sizeof(struct cg_event), 10, 1 << 24},
-};
-
-static const struct shape *shape_of(enum cg_table_id table) {
-    return &shapes[table < CG_COPY ? table : CG_COPY];
-}
-
 static uint64_t whole_pages(uint64_t bytes) {
     return cg_round_up(bytes, (uint64_t)getpagesize());
 }
 
 static uint64_t extent_bytes(enum cg_table_id table, int extent) {
-    const struct shape *shape = shape_of(table);
+    const struct cg_shape *shape = cg_shape_of(table);
     return whole_pages((uint64_t)shape->row_bytes << (shape->shift + (extent ? extent - 1 : 0)));
 }
 
 static int extent_of(enum cg_table_id table, uint64_t row) {
-    uint64_t high = row >> shape_of(table)->shift;
+    uint64_t high = row >> cg_shape_of(table)->shift;
     return high ? 64 - __builtin_clzll(high) : 0;
 }
 
@@ -76,7 +59,7 @@ static bool add_extent(enum cg_table_id table, int extent) {
 }
 
 bool cg_table_grow(enum cg_table_id table, uint64_t rows) {
-    if (rows > shape_of(table)->most_rows) return false;
+    if (rows > cg_shape_of(table)->most_rows) return false;
     int last = rows ? extent_of(table, rows - 1) : 0;
     if (cg.extents[table][last]) return true;
     int saved = errno;
@@ -135,7 +118,7 @@ bool cg_segment_create(void) {
     cg.most_file_bytes = cg_size_setting("CUDAGUARD_SEGMENT_SIZE", 512 * CG_MIB);
     // The ring leaves most of the file to the live set, which matters more.
     uint64_t ring_bytes = cg_min(cg_size_setting("CUDAGUARD_RING_SIZE", 32 * CG_MIB), cg.most_file_bytes / 2);
-    cg.most_ring_rows = cg_min(ring_bytes / sizeof(struct cg_event), shapes[CG_RING].most_rows);
+    cg.most_ring_rows = cg_min(ring_bytes / sizeof(struct cg_event), cg_shapes[CG_RING].most_rows);
 
     char *pages = cg.folder[0] ? create_file(now) : NULL;
     if (!pages) pages = cg_pages(first_bytes());
@@ -153,14 +136,14 @@ bool cg_segment_create(void) {
 
     uint64_t offset = whole_pages(sizeof *segment);
     for (int table = 0; table < CG_TABLES; table++) {
-        segment->tables[table].row_bytes = shape_of(table)->row_bytes;
-        segment->tables[table].shift = shape_of(table)->shift;
+        segment->tables[table].row_bytes = cg_shape_of(table)->row_bytes;
+        segment->tables[table].shift = cg_shape_of(table)->shift;
         if (table >= CG_COPY) continue;
         segment->tables[table].extents[0] = offset;
         cg.extents[table][0] = pages + offset;
         offset += extent_bytes(table, 0);
     }
-    segment->tables[CG_RING].count = 1 << shapes[CG_RING].shift;
+    segment->tables[CG_RING].count = 1 << cg_shapes[CG_RING].shift;
     segment->tables[CG_FRAMES].count = 1;
     segment->tables[CG_STRINGS].count = 1;
     segment->tables[CG_STREAMS].count = 1;

@@ -1,6 +1,7 @@
 //go:build shim
 
 #include "site.h"
+#include "core.h"
 #include "cpython.h"
 #include "memo.h"
 #include "module.h"
@@ -34,7 +35,8 @@ static __attribute__((noinline)) uint32_t intern(const char *call, const struct 
     return stack;
 }
 
-uint32_t cg_stack(const char *call, const struct cg_origin *origin, const struct cg_backward *backward) {
+CG_HOT uint32_t cg_stack(const char *call, const struct cg_origin *origin,
+                         const struct cg_backward *backward) {
     uint64_t hash = cg_mix((uintptr_t)call, cg_unloads() << 32 | cg_epoch());
     if (backward->inside) hash = cg_mix(hash + backward->began, (uintptr_t)backward->node);
     uintptr_t top = cg_python_top();

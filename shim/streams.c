@@ -25,7 +25,7 @@ static uint32_t id_of(void *stream, enum cg_stream_kind kind, uint8_t card) {
     return entry ? entry->value : 0;
 }
 
-uint16_t cg_stream_row(void *stream, uint8_t card) {
+static uint16_t row_of(void *stream, uint8_t card) {
     enum cg_stream_kind kind = kind_of(stream);
     uint32_t id = id_of(stream, kind, card);
     uint64_t key = (id + 1ULL) << 8 | card;
@@ -45,6 +45,13 @@ uint16_t cg_stream_row(void *stream, uint8_t card) {
     return (uint16_t)row;
 }
 
+uint16_t cg_find_stream_row(void *stream, uint8_t card) {
+    uint16_t row = row_of(stream, card);
+    // That one handle means another stream to each thread.
+    if (stream != CU_STREAM_PER_THREAD) cg.last_stream = (__typeof__(cg.last_stream)){stream, row, card};
+    return row;
+}
+
 uint8_t cg_stream_card(void *stream) {
     if (kind_of(stream) != CG_CREATED_STREAM) return CG_NO_CARD;
     cg_lock();
@@ -60,6 +67,7 @@ static CUresult created(CUresult result, void **stream) {
     cg_lock();
     struct cg_entry *entry = cg_map_put(&cg.stream_ids, (uint64_t)*stream);
     if (entry) *entry = (struct cg_entry){(uint64_t)*stream, ++cg.streams, card + 1U};
+    cg.last_stream.row = 0;
     cg_unlock();
     return result;
 }
@@ -78,6 +86,7 @@ CUresult cg_on_stream_destroy(void *stream) {
         cg_lock();
         struct cg_entry *entry = cg_map_find(&cg.stream_ids, (uint64_t)stream);
         if (entry) cg_map_remove(&cg.stream_ids, entry);
+        cg.last_stream.row = 0;
         cg_unlock();
     }
     return CG_REAL(cg_on_stream_destroy)(stream);

@@ -2,7 +2,7 @@
 
 // The tensor layer's side of the ledger, and marks. Tensors come by the hundred thousand a second, so
 // they are stamped by the coarse clock.
-#include "core.h"
+#include "ledger.h"
 #include <errno.h>
 
 static struct cg_event tensor(uint8_t card, uint64_t bytes, struct cg_site site) {
@@ -15,8 +15,8 @@ static struct cg_event tensor(uint8_t card, uint64_t bytes, struct cg_site site)
                              .flags = site.flags};
 }
 
-void cg_tensor_alloc(int ordinal, void *stream, uint64_t address, uint64_t bytes, struct cg_site site) {
-    int saved = errno;
+CG_HOT __attribute__((flatten)) void cg_tensor_alloc(int ordinal, void *stream, uint64_t address,
+                                                     uint64_t bytes, struct cg_site site) {
     uint8_t card = cg_card_of_ordinal(ordinal);
     if (CG_LIKELY(card != CG_NO_CARD && address)) {
         struct cg_event block = tensor(card, bytes, site);
@@ -27,11 +27,11 @@ void cg_tensor_alloc(int ordinal, void *stream, uint64_t address, uint64_t bytes
         cg_unlock();
         cg_thread.made_first_failure = false;
     }
-    errno = saved;
 }
 
-void cg_tensor_free(uint64_t address) {
+CG_HOT __attribute__((flatten)) void cg_tensor_free(uint64_t address) {
     if (!cg_recording()) return;
+    cg_map_prefetch(&cg.blocks[CG_TENSORS], address);
     uint64_t now = cg_clock(CLOCK_MONOTONIC_COARSE);
     cg_lock();
     struct cg_entry *entry = cg_map_find(&cg.blocks[CG_TENSORS], address);

@@ -4,6 +4,7 @@
 // whether or not a profiler is on. The calls cross from one library to another, so no way of linking
 // either can hide them from us. They come under the allocator's lock, with or without the GIL.
 #include "torch.h"
+#include "core.h"
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -111,16 +112,19 @@ uint8_t cg_torch_driver_call(const char *call, uintptr_t caller) {
 }
 
 // Records a tensor, or with no address the failure to make one.
-static void record_request(const void *address, uint64_t bytes, device device,
-                           const struct cg_origin *origin) {
+static CG_HOT void record_request(const void *address, uint64_t bytes, device device,
+                                  const struct cg_origin *origin) {
     int saved = errno;
     enum source source = source_of_tensors();
     if (CG_UNLIKELY(source == UNSEEN)) source = attach(NULL, origin->pc);
     if (CG_LIKELY(source == REPORTS)) {
+        // The rows that the tensor needs have gone cold since the last step: fetch each ahead of its use.
+        cg_map_prefetch(&cg.blocks[CG_TENSORS], (uintptr_t)address);
         struct cg_backward backward;
         cg_find_backward(&backward);
-        struct cg_site site = {.flags = grad_flag() | (backward.inside ? CG_IN_BACKWARD : 0)};
-        if (cg_stacks_wanted()) site.stack = cg_stack(NULL, origin, &backward);
+        struct cg_site site = {.stack = cg_stacks_wanted() ? cg_stack(NULL, origin, &backward) : 0};
+        __builtin_prefetch(cg_row(CG_FRAMES, site.stack), 1);
+        site.flags = grad_flag() | (backward.inside ? CG_IN_BACKWARD : 0);
         int8_t ordinal = (int8_t)(device >> 8);
         struct stream stream = torch.current_stream(ordinal);
         void *handle = stream.id ? torch.stream_handle(&stream) : NULL;
@@ -143,7 +147,7 @@ static inline void record_usage(const void *address, int64_t bytes, device devic
 
 #define USAGE_HOOK(hook, name)                                                                               \
     CG_EXPORT void hook(void *, int64_t, size_t, size_t, device) __asm__(name);                              \
-    void hook(void *address, int64_t bytes, size_t allocated, size_t reserved, device device) {              \
+    CG_HOT void hook(void *address, int64_t bytes, size_t allocated, size_t reserved, device device) {       \
         static void *next;                                                                                   \
         struct cg_origin origin = CG_ORIGIN();                                                               \
         record_usage(address, bytes, device, &origin);                                                       \

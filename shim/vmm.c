@@ -3,6 +3,7 @@
 // Virtual memory. A block is freed only when its handle has been released and its last mapping is gone,
 // so references are counted. Imported memory is its maker's, and is not in the ledger.
 #include "hooks.h"
+#include "ledger.h"
 
 enum { MAPPING_UNIT = 4096 }; // of a mapping's size, which its entry keeps in `extra`
 
