@@ -65,16 +65,18 @@ func measureDriver(b *bench) {
 	pairs := rig.Compile(b, program("pairs.c"), "-O2", rig.NoRuntime)
 	var commands []*exec.Cmd
 	// Each contender has a machine to itself, since the simulator's cards have a lock.
-	add := func(stacks string, live, threads int) {
-		args := []string{pairs, strconv.Itoa(live), strconv.Itoa(threads)}
+	add := func(stacks string, live, threads int, freed string) {
+		args := []string{pairs, strconv.Itoa(live), strconv.Itoa(threads), freed}
 		commands = append(commands,
 			b.machine().Command(args[0], args[1:]...),
 			b.guarded(b.machine(), append([]string{"--stacks", stacks}, args...)...))
 	}
-	add("none", 1000, 1)
-	add("all", 1000, 1)
-	add("all", 1_000_000, 1)
-	add("all", 1000, runtime.NumCPU())
+	add("none", 1000, 1, "newest")
+	add("all", 1000, 1, "newest")
+	add("all", 1_000_000, 1, "newest")
+	add("all", 1000, runtime.NumCPU(), "newest")
+	add("all", 1000, 1, "any")
+	add("all", 1_000_000, 1, "any")
 	ns := b.race(commands...)
 	added := func(i int) sample { return ns[2*i+1].minus(ns[2*i]) }
 
@@ -86,8 +88,37 @@ func measureDriver(b *bench) {
 		format: "%.2f×", figures: added(2).over(added(1)), target: 2,
 	})
 	b.report(row{
+		what: "The same, freeing them in random order", baseline: "1,000 blocks in random order",
+		format: "%.2f×", figures: added(5).over(added(4)), target: 2,
+	})
+	b.report(row{
 		what: fmt.Sprintf("What that adds, with %d threads", runtime.NumCPU()), baseline: "1 thread",
 		format: "%.2f×", figures: added(3).over(added(1)), target: 2,
+	})
+}
+
+func measureQuota(b *bench) {
+	const idle = 64
+	pairs := rig.Compile(b, program("pairs.c"), "-O2", rig.NoRuntime)
+	library, err := cgo.Library()
+	b.check(err)
+	job := func(others int) *exec.Cmd {
+		m := b.machine(64 << 10)
+		m.Setenv("LD_PRELOAD", library)
+		m.Setenv("CUDAGUARD_JOB", "bench")
+		m.Setenv("CUDAGUARD_QUOTA", "60GiB")
+		m.Setenv("CUDAGUARD_STACKS", "none")
+		for range others {
+			turn, _ := b.worker(m.Command(pairs, "1", "1", "newest"))
+			turn()
+		}
+		return m.Command(pairs, "1000", "1", "newest")
+	}
+	ns := b.race(job(0), job(idle))
+	b.report(row{
+		what:     fmt.Sprintf("Allocate + free under a quota that %d other processes share", idle),
+		baseline: fmt.Sprintf("%.0f ns alone in the job", ns[0].median()),
+		format:   "%.2f×", figures: ns[1].over(ns[0]), target: 1.1,
 	})
 }
 

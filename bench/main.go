@@ -22,6 +22,7 @@ type group struct {
 var groups = []group{
 	{"step", measureStep},
 	{"driver", measureDriver},
+	{"quota", measureQuota},
 	{"tensor", measureTensor},
 	{"start", measureStart},
 }

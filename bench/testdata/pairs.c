@@ -1,12 +1,13 @@
-// pairs LIVE THREADS: for each line of input, prints the nanoseconds that one cuMemAlloc and one cuMemFree
-// take a thread, 20 frames deep. Each free is of a block picked at random among the LIVE, as a long
-// run's are.
+// pairs LIVE THREADS newest|any: for each line of input, prints the nanoseconds that one cuMemAlloc and
+// one cuMemFree take a thread, 20 frames deep and with LIVE blocks held. Each free is of the thread's
+// newest block, or of one picked at random.
 #include <cuda.h>
 #include <execinfo.h>
 #include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 enum { DEPTH = 20, PAIRS = 20000, BLOCK_BYTES = 512 };
@@ -14,7 +15,7 @@ enum { DEPTH = 20, PAIRS = 20000, BLOCK_BYTES = 512 };
 struct share {
     pthread_t thread;
     CUdeviceptr *blocks;
-    size_t count;
+    size_t count, candidates;
     uint64_t random;
     double nanoseconds;
 } __attribute__((aligned(128)));
@@ -45,7 +46,7 @@ static __attribute__((noinline)) void descend(struct share *share) {
     double began = now();
     for (int i = 0; i < PAIRS; i++) {
         share->random = share->random * 6364136223846793005ULL + 1442695040888963407ULL;
-        CUdeviceptr *block = &share->blocks[(share->random >> 32) * share->count >> 32];
+        CUdeviceptr *block = &share->blocks[(share->random >> 32) * share->candidates >> 32];
         check(cuMemFree(*block));
         check(cuMemAlloc(block, BLOCK_BYTES));
     }
@@ -62,7 +63,7 @@ static void *work(void *share) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 3) return 2;
+    if (argc != 4) return 2;
     size_t live = strtoul(argv[1], NULL, 10);
     size_t threads = strtoul(argv[2], NULL, 10);
     check(cuInit(0));
@@ -72,6 +73,7 @@ int main(int argc, char **argv) {
     struct share *shares = aligned_alloc(_Alignof(struct share), threads * sizeof *shares);
     for (struct share *share = shares; share < shares + threads; share++) {
         *share = (struct share){.count = live / threads, .blocks = calloc(live, sizeof(CUdeviceptr))};
+        share->candidates = strcmp(argv[3], "any") == 0 ? share->count : 1;
         for (size_t i = 0; i < share->count; i++) {
             check(cuMemAlloc(&share->blocks[i], BLOCK_BYTES));
         }
