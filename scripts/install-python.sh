@@ -14,7 +14,7 @@ create() {
     esac
 }
 
-[ $# -gt 0 ] || set -- 3.9 3.10 3.11 3.12 3.13 3.14 3.14t
+[ $# -gt 0 ] || set -- 3.8 3.9 3.10 3.11 3.12 3.13 3.14 3.14t
 for version; do
     [[ $version =~ ^3\.[0-9]+t?$ ]] || die "\"$version\" is not a version of Python, such as 3.12"
     install_once "python-$version" create

@@ -15,7 +15,7 @@ import (
 )
 
 func forEachPython(t *testing.T, test func(t *testing.T, version, prefix string)) {
-	for _, version := range []string{"3.9", "3.10", "3.11", "3.12", "3.13", "3.14"} {
+	for _, version := range []string{"3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.14"} {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()
 			test(t, version, rig.Installed(t, "install-python.sh", version))

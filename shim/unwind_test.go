@@ -146,6 +146,22 @@ func TestDamagedUnwindDataOnlyEndsTheStack(t *testing.T) {
 	}
 }
 
+func TestPastTheLimitOnFramesTheJobGoesOn(t *testing.T) {
+	t.Parallel()
+	const blocks = 4096
+	m := tracedMachine(t)
+	m.Output(rig.Compile(t, stackProgram("many_stacks.c"), "-DBLOCKS="+strconv.Itoa(blocks)))
+	segment, err := cgo.OpenSegment(segmentsOf(t, m)[0])
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = segment.Close() }()
+	header, err := segment.Header()
+	if err != nil || header.Missing != cgo.MissingStacks || header.Cards[0].Layers[store.Driver].LiveBytes != blocks {
+		t.Errorf("the header is %+v: %v", header, err)
+	}
+}
+
 func TestForkWhileAnotherThreadListsModules(t *testing.T) {
 	t.Parallel()
 	tracedMachine(t).Output(rig.Compile(t, stackProgram("fork_while_unwinding.c")))
