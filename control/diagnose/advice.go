@@ -41,6 +41,12 @@ func (f *facts) advise(d *Diagnosis, reason *finding) {
 	slices.SortStableFunc(d.Advice, func(a, b Advice) int {
 		return cmp.Compare(*cmp.Or(b.SavesBytes, new(uint64)), *cmp.Or(a.SavesBytes, new(uint64)))
 	})
+	// Of a step that never finished, claim no more than was seen.
+	for _, advice := range d.Advice {
+		if advice.SavesBytes != nil {
+			*advice.SavesBytes = min(*advice.SavesBytes, max(f.atLeast, f.room.total))
+		}
+	}
 	if f.room.capped {
 		d.Evidence = append(d.Evidence, "PyTorch refused without asking the driver, as it does past set_per_process_memory_fraction.")
 		d.Advice = append(d.Advice, Advice{Text: fmt.Sprintf("Raise that fraction: the card had %s free.", size(f.room.free))})
@@ -78,8 +84,11 @@ func (f *facts) fit(d *Diagnosis) {
 		return
 	}
 	d.Fit.BatchFactor = &factor
-	d.Fit.Text = fmt.Sprintf("About %s of this batch would fit. As it is, it needs at least %s, and by estimate %s: %s fixed%s and %s for the batch.",
-		formatFactor(factor), size(*d.Fit.NeedsAtLeastBytes), size(top.total()+f.room.context), size(top.fixed+f.room.context), p.assuming(), size(top.perBatch))
+	d.Fit.Text = fmt.Sprintf("About %s of this batch. All of it needs at least %s, and by estimate %s, of which %s is fixed%s.",
+		formatFactor(factor), size(*d.Fit.NeedsAtLeastBytes), size(top.total()+f.room.context), size(top.fixed+f.room.context), p.assuming())
+	if factor < 0.1 && d.Cause != DoesNotFit && len(d.Advice) > 0 {
+		return
+	}
 	advice := fmt.Sprintf("Use about %s of this batch", formatFactor(factor))
 	if f.step.Kind == store.Training || p.optimizer != nil {
 		advice += ", and accumulate gradients to make up the rest"
@@ -120,7 +129,7 @@ func (p *profile) assuming() string {
 	case p.optimizer.guessed:
 		return " (if the optimizer is like Adam)"
 	}
-	return fmt.Sprintf(" (with %s)", p.optimizer.name)
+	return fmt.Sprintf(" (%s)", p.optimizer.name)
 }
 
 // roundDown keeps two significant digits.
@@ -217,16 +226,16 @@ func (f *facts) uselessRemedies(reason *finding) []string {
 	if f.failure.Layer != store.Tensor || f.card == store.NoCard {
 		return nil
 	}
-	useless := []string{"empty_cache() (PyTorch did that itself before it gave up)"}
 	if reason.cause == Fragmentation {
-		return []string{"empty_cache() (it gives back only blocks that are wholly empty)"}
+		return []string{"empty_cache() (it gives back only empty blocks)"}
 	}
-	isOn := f.cache.Expandable || f.Run.Process(f.process.ID).Tensors != "reported"
-	if !isOn && (f.atLeast > f.room.capacity() || reason.cause == Growth || f.deficit() > 0) && reason.cause != TooLarge {
+	useless := []string{"empty_cache() (PyTorch tried it)"}
+	switch {
+	case f.cache.Expandable || f.Run.Process(f.process.ID).Tensors != "reported" || reason.cause == TooLarge:
+	case f.atLeast > f.room.capacity():
 		useless = append(useless, fmt.Sprintf("expandable_segments (only %s is idle)", size(f.room.idle)))
-		if f.atLeast <= f.room.capacity() {
-			useless[1] = fmt.Sprintf("expandable_segments (the idle %s would soon be used up too)", size(f.room.idle))
-		}
+	case reason.cause == Growth || f.deficit() > 0:
+		useless = append(useless, fmt.Sprintf("expandable_segments (the idle %s would soon go too)", size(f.room.idle)))
 	}
 	return useless
 }

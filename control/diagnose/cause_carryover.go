@@ -44,7 +44,7 @@ func findCarryOver(f *facts) *finding {
 	}
 	blocks := f.changes.carried[kind]
 	// The rest of a first step is an estimate, and gets some benefit of the doubt.
-	covers := f.covers(bytes) || f.profile.estimated && f.matters(bytes, 5) && f.covers(bytes+f.need/6) && bytes >= less(f.atLeast, f.room.capacity())
+	covers := f.explains(bytes) || f.profile.estimated && f.matters(bytes, 5) && f.covers(bytes+f.need/6) && bytes >= less(f.atLeast, f.room.capacity())
 	seen := &finding{
 		decisive:     covers && f.outweighsIdle(bytes) && (bytes >= f.changes.stateBytes() || kind == earlierModel || kind == failedTry),
 		confidence:   confidenceIf((kind == lastStep || kind == failedTry) && f.matters(bytes, 8)),

@@ -51,8 +51,3 @@ func findDoesNotFit(f *facts) *finding {
 	}
 	return seen
 }
-
-// isLargestYet reports whether this step asks for more than every earlier one.
-func (f *facts) isLargestYet() bool {
-	return f.profile.allocates > f.changes.witness.On(f.card).Allocated
-}

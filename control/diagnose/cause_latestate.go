@@ -19,7 +19,7 @@ func findLateState(f *facts) *finding {
 	state := roles.Where(c.state, func(b *store.Event) bool { return b != f.wanted })
 	what, fix := f.describeState(bytes)
 	seen := &finding{
-		decisive:     f.covers(bytes+c.carriedBytes()) && f.outweighsIdle(bytes),
+		decisive:     f.explains(bytes + c.carriedBytes()),
 		confidence:   confidenceIf(2*roles.Total(state) > bytes && f.matters(bytes, 20) && len(f.Run.Stack(f.wanted.Stack).Frames) > 0),
 		bytes:        bytes,
 		summary:      fmt.Sprintf("It fitted in %s, but %s. The %s no longer fits beside that.", nameOf(c.witness), what, f.unit()),

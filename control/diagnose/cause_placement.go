@@ -61,7 +61,7 @@ func findCrowd(f *facts) *finding {
 		bytes:        held,
 		summary:      fmt.Sprintf("The job crowds one card: %s of it is held by %s of the same job.", size(held), count),
 		aside:        fmt.Sprintf("%s is held by %s of the job", size(held), count),
-		sites:        f.sibling.sitesOf(f.sibling.live),
+		sites:        f.firstUseOfCard(),
 		batchMatters: true,
 	}
 	fix := "Run fewer processes on this card at once."
@@ -79,4 +79,20 @@ func findCrowd(f *facts) *finding {
 	seen.evidence = append(seen.evidence, f.plainRequest())
 	seen.advice = []Advice{{Text: fix, SavesBytes: saves(held)}}
 	return seen
+}
+
+// firstUseOfCard names the line at which the largest sibling came to this card, and then what it holds.
+func (f *facts) firstUseOfCard() []Site {
+	var first *store.StackTally
+	for _, habit := range f.sibling.habits {
+		if tally := &habit.tally; tally.Allocations > 0 && (first == nil || tally.First < first.First) {
+			first = tally
+		}
+	}
+	if first == nil {
+		return nil
+	}
+	note := fmt.Sprintf("where pid %d first used the card", f.Run.Process(f.sibling.process.ID).PID)
+	sites := f.notedSites([]*store.Event{{Stack: first.Stack, Bytes: f.room.siblingBytes}}, func(*siteGroup) string { return note })
+	return joinSites(sites, f.sibling.sitesOf(f.sibling.live))
 }

@@ -25,8 +25,8 @@ func findSpike(f *facts) *finding {
 		decisive:   !overshadowed,
 		confidence: confidenceIf(o.overUsual >= 3 && o.overLargest >= 1.5),
 		bytes:      o.bytes,
-		summary:    fmt.Sprintf("This %s asks for %s what a usual one does: its input is abnormally large.", f.unit(), times(o.overUsual)),
-		aside:      fmt.Sprintf("this %s is %s the usual size", f.unit(), times(o.overUsual)),
+		summary:    fmt.Sprintf("This %s asks for %s what a usual one does: its input is abnormally large.", f.unit(), times(o.scale)),
+		aside:      fmt.Sprintf("this %s is %s the usual size", f.unit(), times(o.scale)),
 		trend:      f.trend(peakOf),
 	}
 	if seen.trend != nil {
@@ -38,7 +38,11 @@ func findSpike(f *facts) *finding {
 		for _, same := range byStack(g.blocks) {
 			usual += max(f.habit(same[0]).usual(peakHeld), f.usualSize(same[0]))
 		}
-		return fmt.Sprintf("the bulk: %s, usually %s", size(roles.Total(g.blocks)), size(usual))
+		note := fmt.Sprintf("the bulk: %s, usually %s", size(roles.Total(g.blocks)), size(usual))
+		if within := f.Run.Stack(g.largest).Within(); within != "" {
+			note += "; most in " + within
+		}
+		return note
 	})
 	seen.sites = bulk
 	where := "where it is loaded"
@@ -55,7 +59,7 @@ func findSpike(f *facts) *finding {
 	seen.evidence = append(seen.evidence, f.plainRequest())
 	seen.advice = []Advice{{
 		Text:       fmt.Sprintf("Look at the input of this %s, and cap, split or skip such inputs %s.", f.unit(), where),
-		SavesBytes: saves(max(o.bytes, less(f.need, f.usualPeak()))),
+		SavesBytes: saves(max(o.bytes, less(f.atLeast, f.usualPeak()))),
 	}}
 	if f.need/2 > f.room.capacity() {
 		seen.wontHelp = append(seen.wontHelp, "half the batch (this input would still not fit)")

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/cudaguard/cudaguard/control/replay"
 	"github.com/cudaguard/cudaguard/control/roles"
@@ -174,7 +175,10 @@ func warnOfUnfreed(run *replay.Run, d *Diagnosis) error {
 	}
 	unfreed := roles.Where(pointers(state.Blocks()), func(b *store.Event) bool {
 		process := run.Process(b.Process)
-		installed := process.Tensors != "" && !run.Site(b.Stack).User
+		frames := run.Stack(b.Stack).Frames
+		// What PyTorch and its libraries keep for themselves is not the user's to free.
+		installed := process.Tensors != "" && (b.Card == store.NoCard || !slices.ContainsFunc(frames, func(f store.Frame) bool { return f.User }) ||
+			slices.ContainsFunc(frames, func(f store.Frame) bool { return strings.Contains(f.Module, "libtorch") }))
 		return b.Layer == store.Driver && steps.InUse(b) && process.ExitCode != nil && *process.ExitCode == 0 && !installed
 	})
 	if len(unfreed) == 0 {

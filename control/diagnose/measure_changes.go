@@ -81,6 +81,18 @@ func (f *facts) witness() *store.Step {
 	return largest
 }
 
+// explains reports whether a change of so many bytes is why the step no longer fits. A witness that was
+// as large has shown that it fitted without the change, whatever the estimate of its peak says.
+func (f *facts) explains(bytes uint64) bool {
+	witnessed := f.changes.witness != nil && !f.isLargestYet()
+	return (f.covers(bytes) || witnessed && f.covers(2*bytes)) && f.outweighsIdle(bytes)
+}
+
+// isLargestYet reports whether this step asks for more than every earlier one.
+func (f *facts) isLargestYet() bool {
+	return ratio(f.profile.allocates, f.changes.witness.On(f.card).Allocated) > 1.02
+}
+
 // isResult reports whether a block from an earlier step is of the sort that each step makes anew.
 func (f *facts) isResult(block *store.Event) bool {
 	role := f.roles.Of(block)

@@ -1,6 +1,9 @@
 package diagnose
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/cudaguard/cudaguard/control/roles"
 	"github.com/cudaguard/cudaguard/control/scene"
 	"github.com/cudaguard/cudaguard/control/steps"
@@ -13,6 +16,7 @@ type outlier struct {
 	bytes  uint64         // what they hold beyond their usual
 	// overUsual and overLargest compare them with the median step, and with the largest one.
 	overUsual, overLargest float64
+	scale                  float64      // how many times its usual the largest request is
 	origin                 *store.Event // the step's first abnormal request
 	isSpike                bool
 }
@@ -50,6 +54,8 @@ func (f *facts) measureOutlier() outlier {
 	o.bytes = now - usual
 	o.overUsual = ratio(now, usual)
 	o.overLargest = ratio(now, most)
+	bulk := slices.MaxFunc(o.blocks, func(a, b *store.Event) int { return cmp.Compare(a.Bytes, b.Bytes) })
+	o.scale = max(o.overUsual, ratio(bulk.Bytes, f.usualSize(bulk)))
 	o.origin = f.firstAbnormal(o.overUsual)
 
 	// An earlier step that was as large has shown that size alone is not the trouble.
@@ -59,6 +65,10 @@ func (f *facts) measureOutlier() outlier {
 	}
 	isLargest := less(f.need, roles.Total(f.old)) > largest+largest/20 && o.overLargest > 1
 	o.isSpike = isLargest && o.overUsual >= 1.5 && (f.deficit() > 0 || o.overLargest >= 2)
+	// Without stacks any request seems to have a history. One that follows an ordinary start has none.
+	if f.Is(f.wanted, steps.Blind) && o.origin == f.wanted && len(f.fresh) > 0 && f.request > f.room.alone() {
+		o.isSpike = false
+	}
 	return o
 }
 
@@ -86,6 +96,7 @@ func (f *facts) outlierWithoutSteps() outlier {
 		overLargest: ratio(f.request, habit.tally.Largest),
 		origin:      f.wanted,
 	}
+	o.scale = o.overUsual
 	o.isSpike = o.overLargest >= 3
 	return o
 }

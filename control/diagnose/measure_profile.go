@@ -54,6 +54,9 @@ func largestFactor(levels []level, capacity uint64) float64 {
 }
 
 func (f *facts) measureProfile() profile {
+	if f.hiddenCache() != "" {
+		return profile{levels: []level{{perBatch: f.atLeast}}, estimated: true, partial: true}
+	}
 	if n := len(f.peers); n > 0 && f.process.Covers(f.peers[n-1].First) {
 		return f.profileFrom(&f.peers[n-1])
 	}
@@ -122,27 +125,37 @@ func (f *facts) replacedResults(peer *store.Step, events []store.Event) results 
 }
 
 // scaleAgainst compares this step's requests so far with as many of an earlier step's from each site.
+// A site counts by its largest, since a workspace made only once shifts the pairs.
 func (f *facts) scaleAgainst(earlier []store.Event) float64 {
-	sizes := map[store.StackID][]uint64{}
-	for i := range earlier {
-		if e := &earlier[i]; scene.IsRequest(e) && e.Card == f.card {
-			sizes[e.Stack] = append(sizes[e.Stack], e.Bytes)
+	sizes := func(events []store.Event) map[store.StackID][]uint64 {
+		found := map[store.StackID][]uint64{}
+		for i := range events {
+			if e := &events[i]; scene.IsRequest(e) && e.Card == f.card {
+				found[e.Stack] = append(found[e.Stack], e.Bytes)
+			}
 		}
+		return found
 	}
+	thens, nows := sizes(earlier), sizes(f.process.Between(f.step.First, f.State.Index))
+	nows[f.wanted.Stack] = append(nows[f.wanted.Stack], f.request)
 	var now, then uint64
-	compare := func(e *store.Event) {
-		if left := sizes[e.Stack]; len(left) > 0 {
-			now += e.Bytes
-			then += left[0]
-			sizes[e.Stack] = left[1:]
+	for stack, asked := range nows {
+		before := thens[stack]
+		count := min(len(asked), len(before))
+		if count == 0 {
+			continue
 		}
-	}
-	for _, e := range f.process.Between(f.step.First, f.State.Index) {
-		if scene.IsRequest(&e) && e.Card == f.card {
-			compare(&e)
+		var sum uint64
+		for _, bytes := range before[:count] {
+			sum += bytes
 		}
+		scale := ratio(slices.Max(asked), slices.Max(before[:min(count+1, len(before))]))
+		if scale < 1 {
+			scale = min(1, ratio(slices.Max(asked), slices.Max(before[:count])))
+		}
+		now += uint64(min(float64(sum)*scale, absurd))
+		then += sum
 	}
-	compare(f.wanted)
 	if then == 0 {
 		return 1
 	}

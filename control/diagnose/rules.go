@@ -87,7 +87,7 @@ func explain(run *replay.Run, episode *store.Episode) (*Diagnosis, error) {
 		found = append(found, seen)
 	}
 	verdict, reason := decide(f, found)
-	d.adopt(verdict, found)
+	d.adopt(f, verdict, found)
 	if reason != verdict {
 		// Under a quota the refusal is the cause, but the job has its own reason for reaching it.
 		d.Summary += " " + reason.summary
@@ -120,7 +120,7 @@ func decide(f *facts, found []*finding) (verdict, reason *finding) {
 	return verdict, verdict
 }
 
-func (d *Diagnosis) adopt(verdict *finding, found []*finding) {
+func (d *Diagnosis) adopt(f *facts, verdict *finding, found []*finding) {
 	d.Cause = verdict.cause
 	d.Confidence = verdict.confidence
 	d.Summary = verdict.summary
@@ -135,8 +135,14 @@ func (d *Diagnosis) adopt(verdict *finding, found []*finding) {
 	rivalled := slices.ContainsFunc(found, func(other *finding) bool {
 		return other != verdict && other.bytes > 0 && 3*other.bytes >= 2*verdict.bytes
 	})
-	if d.Confidence == High && (rivalled || len(d.Missing) > 0 && verdict.cause == DoesNotFit) {
+	// Who holds the card is plain from any record. The other causes rest on history, sites and tensors.
+	outside := verdict.cause == Neighbour || verdict.cause == Placement
+	gaps := len(d.Missing) > 0 && !outside && (verdict.cause != Growth || !f.lostSteps())
+	if d.Confidence == High && (rivalled || gaps) {
 		d.Confidence = Medium
+	}
+	if f.hiddenCache() == "PyTorch" && !outside && verdict.cause != TooLarge {
+		d.Confidence = Low
 	}
 }
 

@@ -85,7 +85,7 @@ func callerOf(stack *store.Stack) *store.Frame {
 	var nearest *store.Frame
 	for i := at + 1; i < len(stack.Frames); i++ {
 		frame := &stack.Frames[i]
-		if !frame.User || frame.Line == 0 || frame.Place() == stack.Frames[at].Place() {
+		if !frame.User || frame.Line == 0 || frame.File == "<string>" || frame.Place() == stack.Frames[at].Place() {
 			continue
 		}
 		if frame.Class == "" {

@@ -112,7 +112,11 @@ func (f *facts) failedRequest() string {
 	if f.failure.Flags&store.Context != 0 {
 		return "a CUDA context"
 	}
-	return size(f.failure.Bytes) + f.at(f.failure, ", ")
+	request := size(f.failure.Bytes) + f.at(f.failure, ", ")
+	if within := f.Run.Stack(f.failure.Stack).Within(); within != "" && f.failure.Flags&store.InBackward == 0 {
+		request += " in " + within
+	}
+	return request
 }
 
 // at gives a request's site after a separator, as ", at train.py:22". It is empty without a stack.
@@ -149,6 +153,9 @@ func (f *facts) missing() []string {
 	if f.Is(f.wanted, steps.Blind) && f.failure.Flags&store.Context == 0 {
 		missing = append(missing, "Stacks were off, so no line can be named. Run again without --stacks none.")
 	}
+	if library := f.hiddenCache(); library != "" {
+		missing = append(missing, fmt.Sprintf("Only the blocks of %s's own cache were seen, and not what was in them or what was idle.", library))
+	}
 	if f.lostSteps() {
 		missing = append(missing, fmt.Sprintf("The record lacks %s, so steps are not numbered and early history is not known. "+
 			"The live set is exact. A run under cudaguard exec keeps every event.", text.Plural(f.Run.Run.LostEvents, "event")))
@@ -157,6 +164,22 @@ func (f *facts) missing() []string {
 		missing = append(missing, "This failure was thinned from the run's file; the figures are of the nearest moment that is kept.")
 	}
 	return missing
+}
+
+// hiddenCache names the framework whose request failed, if it reuses blocks without telling of it.
+func (f *facts) hiddenCache() string {
+	if f.Run.Process(f.process.ID).Tensors != "" {
+		return ""
+	}
+	for _, frame := range f.Run.Stack(f.wanted.Stack).Frames {
+		switch {
+		case strings.Contains(frame.Module, "libc10_cuda"):
+			return "PyTorch"
+		case strings.Contains(frame.Module, "/cupy/") || strings.Contains(frame.File, "/cupy/"):
+			return "CuPy"
+		}
+	}
+	return ""
 }
 
 const trendPoints = 24

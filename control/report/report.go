@@ -39,10 +39,8 @@ func Write(w io.Writer, d *diagnose.Diagnosis, options Options) error {
 		p.sites(d.Sites)
 		p.sentences(strings.Join(d.Evidence, " "))
 	})
-	p.section(func() {
-		p.trend(d.Trend)
-		p.ledger(d.Ledger)
-	})
+	p.section(func() { p.trend(d.Trend) })
+	p.section(func() { p.ledger(d.Ledger) })
 	p.section(func() {
 		p.advice(d)
 		p.warnings(d)

@@ -108,16 +108,26 @@ func (in *inference) templates(built []*store.Event) []*store.Event {
 		for end < len(built) && in.Calls(built[end], "_get_clones") {
 			end++
 		}
-		for size := min(start, end-start); size > 1; size-- {
-			layer, copies := built[start-size:start], built[start:end]
-			if len(copies)%size == 0 && len(Match(layer, Sizes(copies[:size]))) == size {
-				found = append(found, layer...)
-				break
-			}
-		}
+		found = append(found, original(built[:start], built[start:end])...)
 		start = end
 	}
 	return found
+}
+
+// original returns the latest stretch of earlier blocks that some copies repeat.
+func original(earlier, copies []*store.Event) []*store.Event {
+	same := func(a, b *store.Event) bool { return SameSize(a.Bytes, b.Bytes) }
+	for size := 2; size <= min(len(earlier), len(copies)); size++ {
+		if len(copies)%size != 0 || !slices.EqualFunc(copies[size:], copies[:len(copies)-size], same) {
+			continue
+		}
+		for end := len(earlier); end >= size; end-- {
+			if slices.EqualFunc(earlier[end-size:end], copies[:size], same) {
+				return earlier[end-size : end]
+			}
+		}
+	}
+	return nil
 }
 
 // checkpoints finds what torch.load read, if there are other weights that it was copied into.

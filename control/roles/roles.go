@@ -172,5 +172,8 @@ func (in *inference) isSaved(block *store.Event) bool {
 	}
 	died, dies := in.passes.deaths[block.Birth]
 	next := in.passes.after(block.Birth)
-	return !dies || next == nil || died > next.begin
+	failed := slices.ContainsFunc(in.Run.Failures, func(e store.Episode) bool {
+		return e.Event.Process == block.Process && e.Event.Layer == store.Tensor && block.Birth < e.Event.Index && e.Event.Index < died
+	})
+	return !dies || next == nil || died > next.begin || failed
 }

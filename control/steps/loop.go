@@ -162,6 +162,9 @@ func (t *tracker) trainingTurns(requests []request, extent extent) []int {
 	switch {
 	case t.training != nil && extent != ended:
 		needed = someTurns
+	case t.training != nil && t.training.turns > 1 && t.sites.all[requests[pass].site].first == requests[pass].index && t.runsNewModel(requests[:pass]):
+		// The process ended in the first step of another phase.
+		needed = 1
 	case t.training == nil && (extent == ended || extent == bounded):
 		needed = 1
 	}
@@ -180,6 +183,12 @@ func (t *tracker) trainingTurns(requests []request, extent extent) []int {
 	}
 	starts[0] = t.inputsBefore(requests, model)
 	return starts
+}
+
+func (t *tracker) runsNewModel(requests []request) bool {
+	return slices.ContainsFunc(requests, func(r request) bool {
+		return r.notes&inModule != 0 && t.sites.all[r.site].first == r.index
+	})
 }
 
 // inputsBefore returns where the inputs of a model that first runs at the given place were made.

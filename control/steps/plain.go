@@ -151,13 +151,14 @@ func (t *tracker) looksLikeSteps(candidate *loop, requests []request, starts []i
 		}
 	}
 	// Each turn of a loop over layers or weights needs a block of its own.
+	head := &t.sites.all[candidate.head]
 	outnumbersWeights := len(starts) > int(requests[first].blocks)
 	switch {
 	case candidate.valleys:
-		return len(starts) >= someTurns && t.training == nil
+		return len(starts) >= someTurns && t.training == nil && (outnumbersWeights || !t.savesActivations(requests[first:last]))
 	case candidate.headBytes != 0:
-		return outnumbersWeights && len(starts) >= someTurns
-	case t.sites.all[candidate.head].is(Blind) && !isRegular(starts):
+		return head.count > int32(requests[first].blocks) && len(starts) >= someTurns
+	case head.is(Blind) && (!isRegular(starts) || head.flags&store.Grad != 0 && !outnumbersWeights):
 		return false
 	case seen&inModule != 0:
 		return true
@@ -172,6 +173,10 @@ func (t *tracker) looksLikeSteps(candidate *loop, requests []request, starts []i
 		return reachesEnd && len(starts) >= someTurns
 	}
 	return reachesEnd && extent != bounded && (extent == pressed || requests[last].time-requests[first].time >= longEnough)
+}
+
+func (t *tracker) savesActivations(requests []request) bool {
+	return slices.ContainsFunc(requests, func(r request) bool { return t.sites.all[r.site].flags&store.Grad != 0 })
 }
 
 // isRegular reports whether most turns are of about one length, as chance meetings of sizes are not.

@@ -52,6 +52,8 @@ func builds(frame *store.Frame) bool {
 		return strings.HasSuffix(frame.File, "torch/nn/modules/module.py")
 	case "__deepcopy__":
 		return strings.HasSuffix(frame.File, "torch/nn/parameter.py")
+	case "from_pretrained":
+		return !frame.User
 	case "load":
 		return strings.HasSuffix(frame.File, "torch/serialization.py")
 	}
