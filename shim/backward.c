@@ -61,8 +61,9 @@ static struct pass {
     uint32_t stack, epoch;
 } passes[MAX_PASSES];
 
-static uint64_t passes_begun;
-static uint32_t running; // rows in use; also read without the lock
+// These two are also read without the lock.
+static uint64_t changes; // passes begun and ended
+static uint32_t running; // rows in use
 
 static CG_THREAD_LOCAL struct {
     uint64_t stop; // as in struct cg_backward
@@ -141,22 +142,28 @@ const char *cg_node_name(const char *mangled, size_t *length) {
     return name;
 }
 
-static bool attach(const void *near) {
-    if (!__atomic_load_n(&attached, __ATOMIC_ACQUIRE)) {
-        struct autograd found = {cg_next(TASK_ID, near), cg_next(TASK_NODES, near),
-                                 cg_next(NODES_ARE_SHARED, near) ? cg_next(CURRENT_NODE, near) : NULL};
-        cg_lock();
-        if (!__atomic_load_n(&attached, __ATOMIC_RELAXED)) autograd = found;
-        __atomic_store_n(&attached, true, __ATOMIC_RELEASE);
-        cg_unlock();
-    }
-    return autograd.task_id;
+// Old versions do not say which task a thread works for. A thread with no Python frames is then taken to
+// work for the latest pass.
+static int presume_task(void) {
+    if (!cg_python_attached() || cg_python_top()) return -1;
+    return (int)(__atomic_load_n(&changes, __ATOMIC_RELAXED) % INT32_MAX);
+}
+
+static void attach(const void *near) {
+    struct autograd found = {cg_next(TASK_ID, near), cg_next(TASK_NODES, near),
+                             cg_next(NODES_ARE_SHARED, near) ? cg_next(CURRENT_NODE, near) : NULL};
+    if (!found.task_id) found.task_id = presume_task;
+    cg_lock();
+    if (!__atomic_load_n(&attached, __ATOMIC_RELAXED)) autograd = found;
+    __atomic_store_n(&attached, true, __ATOMIC_RELEASE);
+    cg_unlock();
 }
 
 // Returns the pass's order, or 0 if it is not followed.
 static uint64_t begin_pass(const struct vector *roots, const struct cg_origin *origin) {
     // Without a record, this is training on the CPU.
-    if (!cg_epoch() || !attach((const void *)origin->pc)) return 0;
+    if (!cg_epoch()) return 0;
+    if (!__atomic_load_n(&attached, __ATOMIC_ACQUIRE)) attach((const void *)origin->pc);
     struct pass pass = {.root = roots->begin < roots->end ? *roots->begin : 0, .epoch = cg_epoch()};
     if (cg_stacks_wanted()) {
         struct cg_backward outer;
@@ -171,7 +178,7 @@ static uint64_t begin_pass(const struct vector *roots, const struct cg_origin *o
         if (row->order < oldest->order) oldest = row;
     }
     if (!oldest->order) __atomic_add_fetch(&running, 1, __ATOMIC_RELEASE);
-    pass.order = ++passes_begun;
+    pass.order = __atomic_add_fetch(&changes, 1, __ATOMIC_RELAXED);
     *oldest = pass;
     cg_unlock();
     return pass.order;
@@ -182,6 +189,7 @@ static void end_pass(uint64_t order) {
     for (struct pass *pass = passes; pass < passes + MAX_PASSES; pass++) {
         if (pass->order != order) continue;
         pass->order = 0;
+        __atomic_add_fetch(&changes, 1, __ATOMIC_RELAXED);
         __atomic_sub_fetch(&running, 1, __ATOMIC_RELAXED);
         break;
     }
