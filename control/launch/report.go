@@ -41,10 +41,10 @@ func (l *launcher) report(path string) {
 	}
 }
 
-// runName is what follows `cudaguard dump` to read the run in the user's shell.
+// runName is what to give for RUN to read the run in the user's shell.
 func (l *launcher) runName(path, id string) string {
 	if l.StoreInFlag || path != store.Path(l.Store, id) {
-		return text.Command(path)
+		return path
 	}
 	return id
 }
@@ -55,7 +55,7 @@ func (l *launcher) reportUnfinished(id string) {
 	if header, err := store.ReadHeader(path); err == nil && header.Summary.OutOfMemory {
 		l.report(path)
 	}
-	l.say("the job has left a process on the card, which is still being recorded: cudaguard dump %s", l.runName(path, id))
+	l.say("the job has left a process on the card, which is still being recorded: %s", text.Command("cudaguard", "dump", l.runName(path, id)))
 }
 
 // logTermination puts the verdict where Kubernetes shows it, after whatever the job wrote there.
