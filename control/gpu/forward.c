@@ -12,10 +12,19 @@ enum { NVML_ERROR_FUNCTION_NOT_FOUND = 13 };
 typedef uintptr_t word;
 typedef word function(word, word, word, word, word, word);
 
-// go-nvml opens the library RTLD_GLOBAL. The definitions below are hidden, so this does not find them.
+// Inside a guarded job this process has the library preloaded too, which would show it the job's quota as
+// the card's size. Its hooks are on the global names and on dlsym, so this uses neither.
+static function *find(const char *name) {
+    typedef void *lookup(void *, const char *);
+    void *libdl = dlopen("libdl.so.2", RTLD_LAZY);
+    void *nvml = dlopen("libnvidia-ml.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    lookup *plain_dlsym = libdl ? (lookup *)dlsym(libdl, "dlsym") : dlsym;
+    return nvml && plain_dlsym ? (function *)plain_dlsym(nvml, name) : 0;
+}
+
 static __attribute__((noinline)) word forward(word a, word b, word c, word d, word e, word f,
                                               const char *name) {
-    function *real = (function *)dlsym(RTLD_DEFAULT, name);
+    function *real = find(name);
     return real ? real(a, b, c, d, e, f) : NVML_ERROR_FUNCTION_NOT_FOUND;
 }
 

@@ -20,11 +20,6 @@ type card struct {
 	device nvml.Device
 }
 
-// has says whether the library exports a function. A call to one that it lacks would end the process.
-func has(function string) bool {
-	return nvml.Extensions().LookupSymbol(function) == nil
-}
-
 // openCards starts NVML, and leaves out any card that does not answer.
 func openCards() ([]card, error) {
 	switch result := nvml.Init(); result {
@@ -62,12 +57,8 @@ func (c *card) read() (Usage, bool) {
 		return Usage{}, false
 	}
 	usage := Usage{Card: c.Card, UsedBytes: memory.Used, FreeBytes: memory.Free}
-	if has("nvmlDeviceGetComputeRunningProcesses") {
-		usage.add(c.device.GetComputeRunningProcesses())
-	}
-	if has("nvmlDeviceGetGraphicsRunningProcesses") {
-		usage.add(c.device.GetGraphicsRunningProcesses())
-	}
+	usage.add(c.device.GetComputeRunningProcesses())
+	usage.add(c.device.GetGraphicsRunningProcesses())
 	return usage, true
 }
 

@@ -47,8 +47,9 @@ type document struct {
 	Moment    struct{ Kind string }
 	Diagnosis struct{ Cause string }
 	Devices   []struct {
+		UUID     string
+		Total    uint64  `json:"total_bytes"`
 		Driver   uint64  `json:"driver_bytes"`
-		Tensor   uint64  `json:"tensor_bytes"`
 		Overhead uint64  `json:"overhead_bytes"`
 		Others   *uint64 `json:"other_processes_bytes"`
 		Quota    uint64  `json:"quota_bytes"`

@@ -113,6 +113,7 @@ func (r *recording) end(status unix.WaitStatus, lasted time.Duration) {
 	path, err := r.Finish(func(run *store.Run) { r.setEnding(run, status) })
 	if err != nil {
 		r.say("%v", err)
+		r.reportFromSegments()
 		return
 	}
 	if othersLive {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -102,13 +103,14 @@ func TestTheJobGoesOnWhateverHappensToTheDisk(t *testing.T) {
 				return len(files) > 0
 			})
 			puppet.Await(t, "the fault", func() bool { return fault(m, p) == nil })
-			p.Do("churn 3000")
+			p.Do("churn 3000", "keep 5000")
 			want := p.Live()
-			if status := p.Exit(9); status.ExitStatus() != 9 || strings.Count(p.Stderr(), "\n") > 3 || strings.Contains(p.Stderr(), "bug") {
+			if status := p.Exit(9); status.ExitStatus() != 9 || strings.Count(p.Stderr(), "the job goes on") > 1 || strings.Contains(p.Stderr(), "bug") {
 				t.Errorf("the command ended with %#x, and said:\n%s", status, p.Stderr())
 			}
-			t.Log(p.Stderr())
-			if name != "the store is deleted" {
+			if name == "the store is deleted" {
+				awaitLine(t, p, "out of memory on GPU 0")
+			} else {
 				m.dump("--at", "end").wantDriverBlocks(t, want)
 			}
 		})
@@ -197,8 +199,9 @@ func TestAProcessThatDropsTheLibraryIsNoticed(t *testing.T) {
 
 func TestAClimbingFloorIsAnnouncedWhileTheJobRuns(t *testing.T) {
 	p := newMachine(t).start()
-	for range 200 {
+	for step := 0; step < 250 && !strings.Contains(p.Stderr(), "is climbing"); step++ {
 		p.Do("keep 4", "keep 20", "drop 1")
+		time.Sleep(15 * time.Millisecond) // steps are looked for once a second
 	}
 	awaitLine(t, p, "is climbing")
 }

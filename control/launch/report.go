@@ -23,12 +23,24 @@ func (l *launcher) report(path string) {
 		return
 	}
 	defer run.Close()
+	l.reportOn(run, l.runName(path, run.Run.ID))
+}
+
+// reportFromSegments is for a run that the store could not take.
+func (l *launcher) reportFromSegments() {
+	if opened, err := collect.Open(l.Store, l.claim.Run.Segments); err == nil {
+		defer opened.Close()
+		l.reportOn(opened.Run, opened.Name)
+	}
+}
+
+func (l *launcher) reportOn(run *replay.Run, name string) {
 	verdict, err := diagnose.Diagnose(run, replay.Moment{})
 	if err != nil {
 		l.say("run %s is recorded, but cannot be diagnosed: %v", run.Run.ID, err)
 		return
 	}
-	options := report.Options{Run: l.runName(path, run.Run.ID), Style: text.StyleOf(os.Stderr), Next: true}
+	options := report.Options{Run: name, Style: text.StyleOf(os.Stderr), Next: true}
 	var page strings.Builder
 	if verdict.Cause == diagnose.None {
 		_ = report.Brief(&page, verdict, options) // a Builder does not fail

@@ -56,11 +56,13 @@ func Write(w io.Writer, d *diagnose.Diagnosis, options Options) error {
 // Brief prints what a healthy job's user needs at its end: the peak, any warnings, and the next command.
 func Brief(w io.Writer, d *diagnose.Diagnosis, options Options) error {
 	p := &page{Options: options}
-	p.paragraph("cudaguard: ", d.Summary, nil)
-	p.warnings(d)
+	// It is one line however long, so that a log can be searched for it.
+	p.WriteString("cudaguard: " + text.Safe(d.Summary))
 	if options.Next {
-		p.command("Details: ", "dump")
+		p.WriteString(" Details: " + p.Style.Cyan(text.Command("cudaguard", "dump", p.Run)))
 	}
+	p.WriteString("\n")
+	p.warnings(d)
 	_, err := io.WriteString(w, p.String())
 	return err
 }
