@@ -25,9 +25,10 @@ check-labels: ## Run the second set of scenarios before and after their fixes
 
 gpu-suite: bin/cudaguard ## Pack the checks for a real card into dist/gpu-suite.tar.gz
 	rm -rf build/gpu-suite
-	mkdir -p build/gpu-suite/bin dist
+	mkdir -p build/gpu-suite/bin build/gpu-suite/simgpu dist
 	cp bin/cudaguard build/gpu-suite/bin
 	cp -r testdata/gpusuite testdata/scenarios build/gpu-suite
+	cp -r testdata/simgpu/include build/gpu-suite/simgpu
 	tar -czf dist/gpu-suite.tar.gz -C build --exclude='*_test.go' --exclude=second --exclude=__pycache__ gpu-suite
 
 test-clients: sim bin/cudaguard ## Install CuPy, Numba and llama.cpp, once, and run them on the simulator

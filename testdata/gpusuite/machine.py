@@ -10,6 +10,7 @@ import signal
 import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,8 @@ from typing import Any
 
 HERE = Path(__file__).resolve().parent
 MIB = 1 << 20
-PATIENCE_SECONDS = 150
+PATIENCE_SECONDS = 150  # for one command
+BUDGET_SECONDS = 470  # for all of them
 
 Json = dict[str, Any]
 
@@ -54,9 +56,10 @@ class Machine:
     def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
         self.options = options
         self.scratch = scratch
+        self.deadline = time.monotonic() + BUDGET_SECONDS
         self.simulated = options.simulator is not None
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("CUDAGUARD_")}
-        self.env.update(CUDAGUARD_STORE=str(scratch / "store"), CUPY_CACHE_DIR=str(scratch / "cupy"))
+        self.env.update(CUDAGUARD_STORE=str(scratch / "store"), CUPY_CACHE_DIR=str(scratch / "cupy-cache"))
         if self.simulated:
             self.env.update(
                 LD_LIBRARY_PATH=str(options.simulator / "lib"),
@@ -66,6 +69,9 @@ class Machine:
         # By UUID, so that the clients' first device is nvidia-smi's first card.
         self.env["CUDA_VISIBLE_DEVICES"] = self.cards()[0].uuid
 
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
     def allow(self, mib: int) -> int:
         """The tolerance for what a real card does unseen. The simulator does nothing unseen."""
         return 0 if self.simulated else mib * MIB
@@ -74,6 +80,8 @@ class Machine:
         if self.simulated:
             cards = json.loads(self.output([str(self.options.simulator / "bin" / "simgpu-smi")]))
             return [Card(card["uuid"], "Simulated GPU", card["total"], card["used"]) for card in cards]
+        if not shutil.which("nvidia-smi"):
+            raise Broken("nvidia-smi is not on the PATH: run this on a machine with a card, or give --simulator")
         query = ["nvidia-smi", "--query-gpu=uuid,name,memory.total,memory.used", "--format=csv,noheader,nounits"]
         rows = [line.split(", ") for line in self.output(query).splitlines()]
         return [Card(uuid, name, int(total) * MIB, int(used) * MIB) for uuid, name, total, used in rows]
@@ -84,7 +92,7 @@ class Machine:
         with subprocess.Popen(
             command, env={**self.env, **env}, cwd=self.scratch, text=True, start_new_session=True, **streams
         ) as process:
-            watchdog = threading.Timer(PATIENCE_SECONDS, kill_group, [process])
+            watchdog = threading.Timer(min(PATIENCE_SECONDS, self.seconds_left()), kill_group, [process])
             watchdog.start()
             try:
                 yield process

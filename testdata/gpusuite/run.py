@@ -15,9 +15,6 @@ from pathlib import Path
 from cases import Case, all_cases
 from machine import HERE, Broken, Json, Machine, Skip
 
-# No case starts later than this, which leaves the last one a minute of the eight.
-BUDGET_SECONDS = 420
-
 
 def absolute(path: str) -> Path:
     return Path(path).absolute()
@@ -39,6 +36,8 @@ def parse_options() -> argparse.Namespace:
 
 
 def run_case(machine: Machine, case: Case) -> Json:
+    if machine.seconds_left() < 45:
+        return {"status": "skipped", "reason": "out of time"}
     try:
         comparisons = list(case(machine))
     except Skip as reason:
@@ -67,12 +66,11 @@ def run_all(machine: Machine) -> "Counter[str]":
         "cards": [dataclasses.asdict(card) for card in machine.cards()],
         "cases": results,
     }
-    deadline = time.monotonic() + BUDGET_SECONDS
     for name, case in all_cases().items():
         if not any(fnmatch.fnmatch(name, pattern) for pattern in options.cases):
             continue
         start = time.monotonic()
-        result = run_case(machine, case) if start < deadline else {"status": "skipped", "reason": "out of time"}
+        result = run_case(machine, case)
         results[name] = {**result, "seconds": round(time.monotonic() - start, 1)}
         print(f"{result['status']:8}{name:28}{result['reason']}".rstrip(), flush=True)
         # After every case, so that a run that is cut short still leaves its results.

@@ -105,6 +105,7 @@ static void graph(void) {
     cudaGraph_t graph;
     cudaGraphExec_t exec;
     void *result, *scratch;
+    unsigned long long for_graphs;
     CHECK(cudaStreamCreate(&stream));
     CHECK(cudaMalloc(&result, 16 * MIB));
     CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
@@ -118,7 +119,8 @@ static void graph(void) {
         CHECK(cudaGraphLaunch(exec, stream));
     }
     CHECK(cudaStreamSynchronize(stream));
-    printf("{\"driver_bytes\": %zu}\n", 16 * MIB);
+    CHECK(cudaDeviceGetGraphMemAttribute(0, cudaGraphMemAttrReservedMemCurrent, &for_graphs));
+    printf("{\"driver_bytes\": %llu}\n", 16 * MIB + for_graphs);
 }
 
 // Stops at 4 GiB, in case the quota does not stop it.
