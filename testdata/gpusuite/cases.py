@@ -68,15 +68,18 @@ def compare_now(machine: Machine, theirs: Json, source: str, used_before: int, s
 
 
 def watch(machine: Machine, command: list[str], source: str, slack: int = 0, **env: str) -> Comparisons:
-    """Compares a waiting client's figures with the dump. Overhead is sampled, so it gets time to settle."""
+    """Compares a waiting client's figures with the dump. The controller gets time to catch up."""
     used_before = machine.cards()[0].used
     with machine.holding(machine.guarded(command), **env) as theirs:
-        deadline = time.monotonic() + 5
-        while True:
-            comparisons = list(compare_now(machine, theirs, source, used_before, slack))
-            if all(comparison.agrees for comparison in comparisons) or time.monotonic() > deadline:
-                break
+        compare = partial(compare_now, machine, theirs, source, used_before, slack)
+        for _ in range(25):
+            with contextlib.suppress(Broken):
+                comparisons = list(compare())
+                if all(comparison.agrees for comparison in comparisons):
+                    break
             time.sleep(0.2)
+        else:
+            comparisons = list(compare())
     yield from comparisons
 
 

@@ -59,7 +59,7 @@ class Machine:
         self.deadline = time.monotonic() + BUDGET_SECONDS
         self.simulated = options.simulator is not None
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("CUDAGUARD_")}
-        self.env.update(CUDAGUARD_STORE=str(scratch / "store"), CUPY_CACHE_DIR=str(scratch / "cupy-cache"))
+        self.env["CUPY_CACHE_DIR"] = str(scratch / "cupy-cache")
         if self.simulated:
             self.env.update(
                 LD_LIBRARY_PATH=str(options.simulator / "lib"),
@@ -131,6 +131,8 @@ class Machine:
                 raise Broken(f"the client ended with status {process.returncode}: {log.read()[-2000:]}")
 
     def guarded(self, command: list[str], *flags: str) -> list[str]:
+        """Each run gets a store of its own, so that `dump` cannot take an earlier one for it."""
+        self.env["CUDAGUARD_STORE"] = tempfile.mkdtemp(prefix="store-", dir=self.scratch)
         return [str(self.options.cudaguard), "exec", *flags, "--", *command]
 
     def dump(self, *flags: str) -> Json:
