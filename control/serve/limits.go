@@ -1,0 +1,172 @@
+package serve
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"io/fs"
+	"log/slog"
+	"maps"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/cudaguard/cudaguard/cgo"
+	"github.com/cudaguard/cudaguard/control/policy"
+	"github.com/cudaguard/cudaguard/control/quota"
+)
+
+// policyFile follows the node's policy. It goes by content, which also catches a file that is replaced
+// through a link, as a ConfigMap is.
+type policyFile struct {
+	path   string
+	folder *folder
+	log    *slog.Logger
+
+	rules  atomic.Pointer[policy.Rules] // the last good ones
+	broken atomic.Bool
+
+	settled, pending reading
+}
+
+// reading is a file's content, or why it could not be had.
+type reading struct{ text, fault string }
+
+func read(path string) reading {
+	text, err := policy.Read(path)
+	if err != nil {
+		return reading{fault: err.Error()}
+	}
+	return reading{text: string(text)}
+}
+
+// openPolicy fails only if there is no good policy to go on with, not even from before a restart.
+func openPolicy(path string, folder *folder, log *slog.Logger) (*policyFile, error) {
+	p := &policyFile{path: path, folder: folder, log: log}
+	p.rules.Store(new(policy.Rules))
+	if path == "" {
+		return p, nil
+	}
+	err := p.use(read(path))
+	if err == nil {
+		return p, nil
+	}
+	kept, _ := io.ReadAll(io.NewSectionReader(folder.lock, 0, 2<<20))
+	text, same := bytes.CutPrefix(kept, p.heading())
+	rules, unreadable := policy.Parse(text)
+	if !same || unreadable != nil {
+		return nil, fmt.Errorf("policy %s: %w", path, err)
+	}
+	p.rules.Store(&rules)
+	p.complain(err)
+	return p, nil
+}
+
+func (p *policyFile) heading() []byte { return []byte(p.path + "\x00") }
+
+// reload waits until a change has stood for one tick, so that a file is not used half saved.
+func (p *policyFile) reload() {
+	if p.path == "" {
+		return
+	}
+	now := read(p.path)
+	if now != p.settled && now == p.pending {
+		if err := p.use(now); err != nil {
+			p.complain(err)
+		}
+	}
+	p.pending = now
+}
+
+func (p *policyFile) use(content reading) error {
+	p.settled = content
+	if content.fault != "" {
+		return errors.New(content.fault)
+	}
+	rules, err := policy.Parse([]byte(content.text))
+	if err != nil {
+		return err
+	}
+	p.rules.Store(&rules)
+	p.broken.Store(false)
+	p.log.Info("read the policy", "file", p.path, "rules", len(rules))
+	if p.folder.lock.Truncate(0) == nil {
+		if _, err := p.folder.lock.WriteAt(append(p.heading(), content.text...), 0); err != nil {
+			_ = p.folder.lock.Truncate(0) // no copy is better than part of one
+		}
+	}
+	return nil
+}
+
+func (p *policyFile) complain(err error) {
+	p.broken.Store(true)
+	p.log.Error("cannot use the policy, so the last good one holds", "file", p.path, "reason", err)
+}
+
+// limits is how far the policy has been applied to a job.
+type limits struct {
+	rules  *policy.Rules
+	rule   *policy.Rule
+	tried  time.Time
+	failed bool
+	noted  int // the line of the rule that the run has been told of
+}
+
+func (l *limits) attributes() []any {
+	if l.rule == nil {
+		return []any{"limits", "its own"}
+	}
+	return []any{"limits", l.rule.Settings(), "line", l.rule.Line}
+}
+
+// applyPolicy costs nothing unless the policy has changed, or could not be applied.
+func (j *job) applyPolicy() {
+	l, rules := &j.limits, j.policy.rules.Load()
+	if rules == l.rules && (!l.failed || time.Since(l.tried) < time.Second) {
+		return
+	}
+	if rules.NameContainers() {
+		j.who.findContainer()
+	}
+	first, failed := l.rules == nil, l.failed
+	l.rules, l.rule, l.tried = rules, rules.For(j.who.Job), time.Now()
+	changed := false
+	err := cgo.UpdatePolicyOf(j.key.uid, j.key.path(), func(old string) (string, error) {
+		text := withRule(old, l.rule)
+		changed = text != old
+		return text, nil
+	})
+	// A job with neither a file nor a segment is over.
+	l.failed = err != nil && l.rule != nil && (len(j.segments) > 0 || !errors.Is(err, fs.ErrNotExist))
+	j.who.findUser()
+	switch {
+	case l.failed && !failed:
+		j.log.Error("cannot give a job its limits", append(j.who.attributes(), "reason", err)...)
+	case err == nil && changed && !first:
+		j.log.Info("changed a job's limits", l.attributes()...)
+	}
+}
+
+// stampPrefix begins a line of a job's policy that says which limits serve last wrote. The library
+// ignores it, and `cudaguard quota` keeps it. So a change made by hand lasts until the job's rule changes,
+// through other edits of the file and through restarts.
+const stampPrefix = "SERVE_"
+
+// withRule returns a job's policy as it should be under a rule, which may be nil.
+func withRule(old string, rule *policy.Rule) string {
+	if rule == nil {
+		if strings.Contains("\n"+old, "\n"+stampPrefix) {
+			return ""
+		}
+		return old
+	}
+	stamp := fmt.Sprintf("%s%08x", stampPrefix, crc32.ChecksumIEEE([]byte(rule.Limits.String())))
+	if _, current := quota.ParsePolicy(old)[stamp]; current {
+		return old
+	}
+	stamped := maps.Clone(rule.Limits)
+	stamped[stamp] = ""
+	return stamped.String()
+}
