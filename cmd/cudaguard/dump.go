@@ -23,6 +23,7 @@ func dumpCommand() *cli.Command {
 			&cli.StringFlag{Name: "at", Usage: "the `MOMENT`: oom, first-oom, peak, end, now, step:N, oom:N, crossing:N, event:N or a time such as 12.5s"},
 			&cli.StringFlag{Name: "by", Usage: "show only the live set, in a `GROUPING`: " + strings.Join(dump.Groupings, ", ")},
 			&cli.IntFlag{Name: "top", Usage: "show only the `N` largest", DefaultText: "a few sites, and every block"},
+			jobFlag(),
 			switchFlag("full", "spell out call stacks"),
 			switchFlag("json", "write JSON"),
 			switchFlag("verify", "read the whole run and check that it is consistent"),
@@ -56,6 +57,9 @@ func dumpRun(c *cli.Context) error {
 		return usageError(c, "--top cannot be negative")
 	} else if c.IsSet("top") {
 		options.Top = &top
+	}
+	if c.IsSet("job") {
+		return dumpJob(c)
 	}
 	run, err := openRun(c)
 	if err != nil {

@@ -22,6 +22,7 @@ func verbs() []*cli.Command {
 		listCommand(),
 		historyCommand(),
 		pruneCommand(),
+		serveCommand(),
 		quotaCommand(),
 		shimCommand(),
 		doctorCommand(),

@@ -45,6 +45,7 @@ type job struct {
 	meter       meter
 	log         *slog.Logger
 	notes       int // how many of the run's have been logged
+	refused     int // how often the run's file could not be carried on
 }
 
 // offer gives the job a segment, unless it is too late.
@@ -92,7 +93,7 @@ func (j *job) open(path string) *cgo.Segment {
 	if err != nil {
 		return nil
 	}
-	if header, err := segment.Header(); err != nil || header.UID != j.key.uid {
+	if segment.Owner() != j.key.uid {
 		_ = segment.Close()
 		return nil
 	}
@@ -160,9 +161,12 @@ func (j *job) record(ctx context.Context) error {
 	j.log = j.Log.With("run", j.claim.Run.ID)
 	collector, err := collect.New(j.claim, collect.Options{Monitor: j.monitor, Warn: j.warner()})
 	if err != nil {
-		// The run's file is finished or cannot be carried on. What the rings hold goes to a new one.
-		j.claim.Discard()
-		j.claim = nil
+		// If the run's file can never be carried on, what the rings hold goes to a new one.
+		const patience = 5
+		if j.refused++; j.refused >= patience {
+			j.claim.Discard()
+		}
+		j.claim.Release()
 		return err
 	}
 	j.greet(collector)

@@ -124,7 +124,9 @@ func (p page) send(kind prometheus.ValueType, name, help string, value float64) 
 	p.out <- prometheus.MustNewConstMetric(p.descriptions[name], kind, value, p.values...)
 }
 
-func (p page) gauge(name, help string, value float64) { p.send(prometheus.GaugeValue, name, help, value) }
+func (p page) gauge(name, help string, value float64) {
+	p.send(prometheus.GaugeValue, name, help, value)
+}
 
 func (p page) job(job *status) {
 	p = p.with(jobLabels, append([]string{job.run}, job.who.labels()...)...)

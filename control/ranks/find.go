@@ -1,0 +1,182 @@
+// Package ranks puts the ranks of a distributed job side by side. Each node has stored its own runs, and
+// all that ties them together is what the launcher put in each process's environment.
+package ranks
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/cudaguard/cudaguard/control/text"
+	"github.com/cudaguard/cudaguard/store"
+)
+
+// numbering is how one launcher numbers its processes.
+type numbering struct{ rank, size string }
+
+// numberings lists the innermost launcher first: srun may start torchrun, which starts the ranks.
+var numberings = []numbering{
+	{"RANK", "WORLD_SIZE"},
+	{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+	{"PMI_RANK", "PMI_SIZE"},
+	{"PMIX_RANK", "SLURM_NTASKS"},
+	{"SLURM_PROCID", "SLURM_NTASKS"},
+	{"JOB_COMPLETION_INDEX", ""},
+}
+
+var idVariables = []string{"SLURM_JOB_ID", "TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"}
+
+// idsOf returns the names by which a run's job may be asked for, the most specific first.
+func idsOf(run *store.Run) []string {
+	var ids []string
+	for _, variable := range idVariables {
+		for i := range run.Processes {
+			// torchrun says "none" when it was given no id.
+			if id := run.Processes[i].Env[variable]; id != "" && id != "none" && !slices.Contains(ids, id) {
+				ids = append(ids, id)
+			}
+		}
+	}
+	if run.Job != "" {
+		ids = append(ids, run.Job)
+	}
+	return ids
+}
+
+// numberingOf returns the innermost launcher that any process of the runs knows of.
+func numberingOf(runs ...*store.Listed) numbering {
+	for _, n := range numberings {
+		if slices.ContainsFunc(runs, func(run *store.Listed) bool { return len(n.ranksOf(run)) > 0 }) {
+			return n
+		}
+	}
+	return numbering{}
+}
+
+func number(p *store.Process, variable string) (int, bool) {
+	n, err := strconv.ParseUint(strings.TrimSpace(p.Env[variable]), 10, 24)
+	return int(n), err == nil
+}
+
+func (n numbering) ranksOf(run *store.Listed) (ranks []int) {
+	for i := range run.Run.Processes {
+		if rank, ok := number(&run.Run.Processes[i], n.rank); ok {
+			ranks = append(ranks, rank)
+		}
+	}
+	return ranks
+}
+
+// launch is the runs of one start of a job. Names are used again, and schedulers requeue.
+type launch []*store.Listed
+
+// launchesOf splits runs, latest first, where a rank appears in one that ended before its namesake began.
+func launchesOf(runs []*store.Listed) (launches []launch) {
+	n := numberingOf(runs...)
+	var started map[int]time.Time
+	for _, run := range runs {
+		ranks := n.ranksOf(run)
+		repeats := slices.ContainsFunc(ranks, func(rank int) bool {
+			later, seen := started[rank]
+			return seen && lastHeardOf(run).Before(later)
+		})
+		if repeats || launches == nil {
+			launches, started = append(launches, nil), map[int]time.Time{}
+		}
+		launches[len(launches)-1] = append(launches[len(launches)-1], run)
+		for _, rank := range ranks {
+			started[rank] = run.Run.Started
+		}
+	}
+	return launches
+}
+
+// lastHeardOf is when a run ended, or, if its node never finished it, last recorded anything.
+func lastHeardOf(run *store.Listed) time.Time {
+	return cmp.Or(run.Run.Ended, run.Run.Started.Add(run.Summary.Time))
+}
+
+// find returns the latest launch of the job with an id. Given a run's id instead, it returns the launch
+// that the run is part of.
+func (j *Job) find(storeDir string) (launch, error) {
+	list, err := store.List(storeDir)
+	if err != nil {
+		return nil, err
+	}
+	var anchor *store.Listed
+	runs := withID(list, j.ID)
+	if len(runs) == 0 {
+		path, _ := store.Find(storeDir, j.ID)
+		at := slices.IndexFunc(list, func(run store.Listed) bool { return run.Path == path && run.Err == nil })
+		if at < 0 {
+			return nil, noSuchJob(storeDir, j.ID, list)
+		}
+		anchor, runs = &list[at], []*store.Listed{&list[at]}
+		if ids := idsOf(&anchor.Run); len(ids) > 0 {
+			j.ID, runs = ids[0], withID(list, ids[0])
+		}
+	}
+	launches := launchesOf(runs)
+	chosen := max(slices.IndexFunc(launches, func(l launch) bool { return slices.Contains(l, anchor) }), 0)
+	if others := slices.Delete(slices.Clone(launches), chosen, chosen+1); len(others) > 0 {
+		j.note("This id has %s besides this one; the latest of those is `cudaguard dump --job %s`.",
+			text.Plural(len(others), "start"), others[0][0].Name())
+	}
+	j.unreadable = unreadable(list)
+	return launches[chosen], nil
+}
+
+func withID(list []store.Listed, id string) (runs []*store.Listed) {
+	for i := range list {
+		if list[i].Err == nil && slices.Contains(idsOf(&list[i].Run), id) {
+			runs = append(runs, &list[i])
+		}
+	}
+	return runs
+}
+
+// unreadable says which files of the store might have been ranks, or returns "".
+func unreadable(list []store.Listed) string {
+	var forbidden, damaged int
+	for i := range list {
+		if err := list[i].Err; errors.Is(err, fs.ErrPermission) {
+			forbidden++
+		} else if err != nil && !errors.Is(err, store.ErrNotRun) {
+			damaged++
+		}
+	}
+	var parts []string
+	if forbidden > 0 {
+		parts = append(parts, text.Plural(forbidden, "run")+" that you may not read (serve gives you a run when it ends)")
+	}
+	if damaged > 0 {
+		parts = append(parts, text.Plural(damaged, "damaged run"))
+	}
+	if parts == nil {
+		return ""
+	}
+	return "the store has " + strings.Join(parts, " and ")
+}
+
+func noSuchJob(storeDir, id string, list []store.Listed) error {
+	const mostNamed = 5
+	var known []string
+	for i := range list {
+		if ids := idsOf(&list[i].Run); len(ids) > 0 && len(known) < mostNamed && !slices.Contains(known, ids[0]) {
+			known = append(known, ids[0])
+		}
+	}
+	hint := "no run there has a job id, so give the id of a run"
+	if len(known) > 0 {
+		hint = "the latest jobs there are " + text.Safe(strings.Join(known, ", "))
+	}
+	if more := unreadable(list); more != "" {
+		hint += "; " + more
+	}
+	return fmt.Errorf("there is no job %q in %s; %s", id, storeDir, hint)
+}
