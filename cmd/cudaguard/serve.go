@@ -70,18 +70,18 @@ func serveConfig(c *cli.Context) (config serve.Config, err error) {
 	if _, err := strconv.ParseUint(config.Listen, 10, 16); err == nil {
 		config.Listen = net.JoinHostPort("127.0.0.1", config.Listen)
 	}
-	if config.MaxRunSize, err = boundOf(c, "max-size"); err != nil {
+	if config.MaxRunSize, err = sizeBound(c, "max-size"); err != nil {
 		return config, err
 	}
-	if config.MaxStoreSize, err = boundOf(c, "max-store-size"); err != nil {
+	if config.MaxStoreSize, err = sizeBound(c, "max-store-size"); err != nil {
 		return config, err
 	}
 	config.Store, err = storeDir(c)
 	return config, err
 }
 
-// boundOf reads a flag that bounds a file or the store.
-func boundOf(c *cli.Context, flag string) (uint64, error) {
+// sizeBound reads a flag that bounds a file or the store.
+func sizeBound(c *cli.Context, flag string) (uint64, error) {
 	size, err := quota.ParseBytes(c.String(flag))
 	switch {
 	case err != nil:

@@ -75,7 +75,7 @@ func portraits(ranks []*Rank, step *uint64) (peers []*portrait) {
 		if err != nil {
 			continue
 		}
-		if peer, err := rank.portray(run, rank.peakNear(run, step)); err == nil && rank.PeakBytes != nil {
+		if peer, err := rank.portray(run, rank.peakNear(run, step)); err == nil && len(peer.held) > 0 {
 			peers = append(peers, peer)
 		}
 		_ = run.Close()
@@ -206,7 +206,7 @@ type fact struct {
 
 func facts() []fact {
 	list := []fact{
-		{"card", "card", func(r *Rank) string { return r.card.Name + " with " + text.Size(r.card.TotalBytes) }},
+		{"card", "card", (*Rank).cardModel},
 		{"software", "PyTorch", func(r *Rank) string { return r.process.Torch }},
 		{"software", "Python", func(r *Rank) string { return r.process.Python }},
 		{"command", "command", func(r *Rank) string { return text.Clip(text.Command(r.process.Command...), 120) }},
@@ -221,14 +221,19 @@ func facts() []fact {
 // compareFacts names what most of the others agree on, and the first does not.
 func (j *Job) compareFacts(others []*Rank) {
 	for _, fact := range facts() {
-		counts := map[string]int{}
+		// A variable that is not set is a setting. Anything else that is empty is not known.
+		says := func(r *Rank) bool { return fact.kind == "setting" || fact.of(r) != "" }
+		counts, voters := map[string]int{}, 0
 		for _, rank := range others {
-			counts[fact.of(rank)]++
+			if says(j.First) && says(rank) {
+				counts[fact.of(rank)]++
+				voters++
+			}
 		}
 		own := fact.of(j.First)
 		for usual, count := range counts {
 			// With one other rank, a command that names its own rank would always differ.
-			if usual != own && count > len(others)/2 && (count > 1 || fact.kind != "command") {
+			if usual != own && count > voters/2 && (count > 1 || fact.kind != "command") {
 				j.Differences = append(j.Differences, Difference{Kind: fact.kind, Text: fmt.Sprintf("Its %s is %s; the others' is %s.",
 					fact.subject, cmp.Or(own, "not set"), cmp.Or(usual, "not set"))})
 			}

@@ -1,6 +1,7 @@
 package ranks
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -123,6 +124,11 @@ func (r *Rank) readSteps(run *replay.Run) {
 			}
 		}
 	}
+	// Steps are stored some time after they happen, so a young process may have none.
+	if cards := run.Summary.Cards; len(rows) == 0 && len(run.Run.Processes) == 1 && len(cards) > 0 {
+		largest := slices.MaxFunc(cards, func(a, b store.CardTally) int { return cmp.Compare(a.PeakUsage, b.PeakUsage) })
+		r.cardID, r.PeakBytes = largest.Card, known(largest.InUse.Peak)
+	}
 	for _, row := range rows {
 		on := row.On(r.cardID)
 		if on == nil {
@@ -146,6 +152,13 @@ func (r *Rank) readSteps(run *replay.Run) {
 
 func (r *Rank) moment(run *replay.Run) (replay.Moment, error) {
 	return run.Moment(fmt.Sprint("oom:", r.episode.Number))
+}
+
+func (r *Rank) cardModel() string {
+	if r.Device == nil {
+		return ""
+	}
+	return r.card.Name + " with " + text.Size(r.card.TotalBytes)
 }
 
 func (r *Rank) failed() bool { return r.FailedAt != nil }
