@@ -117,7 +117,7 @@ func (f *facts) noBatchFits(d *Diagnosis, levels []level) {
 		}
 	}
 	d.WillNotHelp = append(d.WillNotHelp, "a smaller batch")
-	if f.step.Kind != store.Setup {
+	if f.step.Kind != store.Setup && (d.Cause == DoesNotFit || d.Cause == LateState) {
 		d.Advice = append(d.Advice, Advice{Text: "Train fewer of the weights (freeze layers, or use adapters), or shard the model and its state over several cards."})
 	}
 }
@@ -227,7 +227,7 @@ func (f *facts) uselessRemedies(reason *finding) []string {
 		return nil
 	}
 	if reason.cause == Fragmentation {
-		return []string{"empty_cache() (it gives back only empty blocks)"}
+		return []string{"empty_cache() at this point (it gives back only empty blocks)"}
 	}
 	useless := []string{"empty_cache() (PyTorch tried it)"}
 	switch {

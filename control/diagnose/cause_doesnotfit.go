@@ -10,7 +10,7 @@ import (
 
 // findDoesNotFit: this work has never fitted, and needs more than there is.
 func findDoesNotFit(f *facts) *finding {
-	if f.card == store.NoCard || f.shortfall() == 0 || f.request > f.room.alone() {
+	if f.shortfall() == 0 || f.request > f.room.alone() {
 		return nil
 	}
 	if f.changes.witness != nil && (!f.isLargestYet() || f.deficit() == 0) {

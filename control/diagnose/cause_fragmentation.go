@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/cudaguard/cudaguard/control/roles"
 	"github.com/cudaguard/cudaguard/control/text"
 	"github.com/cudaguard/cudaguard/store"
 )
@@ -17,6 +18,9 @@ func findFragmentation(f *facts) *finding {
 	if f.deficit() > 0 && !(f.profile.estimated && f.matters(f.room.idle, 4)) {
 		return nil
 	}
+	if f.cache.IdleBytes > 0 && f.failure.Layer == store.Driver && f.failure.Flags&store.Framework == 0 {
+		return nil
+	}
 	pins, pinned, elsewhere := f.pins()
 	seen := &finding{
 		decisive:   !f.profile.estimated || f.matters(f.room.idle, 12),
@@ -24,9 +28,11 @@ func findFragmentation(f *facts) *finding {
 		bytes:      f.room.idle,
 		summary: fmt.Sprintf("Enough is free, in the wrong pieces: %s is idle and %s is free, but no piece holds the %s asked for.",
 			size(f.room.idle), size(f.room.spare), size(f.request)),
-		aside:    fmt.Sprintf("%s is idle, in pieces too small for the request", size(f.room.idle)),
 		sites:    joinSites(f.notedSites(pins, f.pinNote), f.sitesOf([]*store.Event{f.wanted})),
 		evidence: []string{f.plainRequest()},
+	}
+	if f.matters(f.room.idle, 8) {
+		seen.aside = fmt.Sprintf("%s is idle, in pieces too small for the request", size(f.room.idle))
 	}
 	if pinned > 0 {
 		seen.evidence = append(seen.evidence, fmt.Sprintf("PyTorch gives a block back only when it is empty, and live tensors pin %s. The largest gap is %s.",
@@ -43,9 +49,14 @@ func findFragmentation(f *facts) *finding {
 	case !f.cache.Expandable && !usesSetting(f.Run, f.process.ID, "expandable_segments:True"):
 		seen.advice = append(seen.advice, Advice{Text: "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.", SavesBytes: idle})
 	}
-	if len(pins) > 0 {
+	if kept := f.withRole(pins, roles.Kept); 2*len(kept) > len(pins) {
 		seen.advice = append(seen.advice, Advice{
-			Text:       fmt.Sprintf("Move what is kept from %s to the CPU, or allocate it before the large tensors.", line(seen.sites, "each step")),
+			Text:       fmt.Sprintf("Move what is kept from %s to the CPU, or allocate it before the large tensors.", line(f.sitesOf(kept), "each step")),
+			SavesBytes: idle,
+		})
+	} else if len(pins) > 0 {
+		seen.advice = append(seen.advice, Advice{
+			Text:       "Call torch.cuda.empty_cache() just after the largest temporary is freed, before anything that lasts is cut from its block.",
 			SavesBytes: idle,
 		})
 	}

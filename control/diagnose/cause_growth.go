@@ -1,8 +1,10 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/cudaguard/cudaguard/control/roles"
 	"github.com/cudaguard/cudaguard/control/steps"
@@ -31,11 +33,15 @@ func findGrowth(f *facts) *finding {
 	if g.stacks[f.wanted.Stack] && g.swollen > 0 {
 		seen.evidence = []string{f.plainRequest()}
 	}
+	if h.freesNothing() && count < 100 && h.State.Time-g.began < 2*time.Second {
+		seen.confidence = Medium
+		seen.evidence = append(seen.evidence, "The loop frees nothing at all. If it is the set-up, then what it builds does not fit.")
+	}
 	switch {
 	case 4*g.transient >= 3*g.bytes:
 		seen.summary = fmt.Sprintf("Each %s asks for more than the last, by about %s.", h.unit(), size(perStep))
 		seen.trend = h.trend(peakOf)
-	case count > 0 && 2*g.swollen < g.bytes && uint64(2*g.generations) < count && len(h.process.Rows) > int(count):
+	case count > 0 && 2*g.swollen < g.bytes && uint64(2*g.generations) < count && !h.lostSteps():
 		seen.summary = fmt.Sprintf("Memory grows by %s about every %s steps, and is never released.",
 			size(perStep*count/uint64(g.generations)), text.Count((count+uint64(g.generations)/2)/uint64(g.generations)))
 	case count > 0:
@@ -45,7 +51,7 @@ func findGrowth(f *facts) *finding {
 		seen.summary = fmt.Sprintf("In pid %d, another process of the job: %s", f.Run.Process(h.process.ID).PID, lowerFirst(seen.summary))
 	}
 	seen.advice = []Advice{{Text: h.growthFix(g, line(seen.sites, "the steps")), SavesBytes: saves(g.bytes)}}
-	if h == f.holding && perStep > 0 && f.step.Kind.Numbered() && !f.lostSteps() && f.failure.Layer == store.Tensor {
+	if h == f.holding && perStep > 0 && f.step.Kind.Numbered() && !f.lostSteps() && f.failure.Layer == store.Tensor && g.swollen == 0 && 2*uint64(g.generations) > count {
 		seen.wontHelp = []string{fmt.Sprintf("half the batch (fails again by about step %s)",
 			text.Count(2*f.step.Number+highest(f.profile.levels).perBatch/perStep))}
 	} else {
@@ -86,7 +92,7 @@ func (h *holding) growthFix(g *growth, where string) string {
 			stacks++
 		}
 	}
-	largest := slices.MaxFunc(g.blocks, func(a, b *store.Event) int { return int(min(a.Bytes, b.Bytes+1)) - int(min(b.Bytes, a.Bytes+1)) })
+	largest := slices.MaxFunc(g.blocks, func(a, b *store.Event) int { return cmp.Compare(a.Bytes, b.Bytes) })
 	switch {
 	case 4*g.transient >= 3*g.bytes:
 		return fmt.Sprintf("Something that feeds %s gets longer with each step, such as a context or a history. Give it a limit.", where)
@@ -100,8 +106,8 @@ func (h *holding) growthFix(g *growth, where string) string {
 		return fmt.Sprintf("Something keeps each step's autograd graph from %s. Look for a running total, a list or a state "+
 			"carried between steps, and use .item() or .detach(), or torch.no_grad() where nothing trains.", where)
 	}
-	return fmt.Sprintf("Something keeps each step's result from %s. Look for a list, a dict or a hook fed from it, and store "+
-		".item() or .detach().cpu() instead. A slice or a .detach() keeps the whole tensor.", where)
+	return fmt.Sprintf("Something keeps what %s makes: a list, a hook, or a running total with its autograd graph. "+
+		"Keep .item() or .detach().cpu() instead; a slice holds its whole tensor.", where)
 }
 
 func lowerFirst(sentence string) string {

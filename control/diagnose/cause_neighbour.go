@@ -10,7 +10,7 @@ import (
 func findNeighbour(f *facts) *finding {
 	held := f.room.others
 	arrived := f.othersArrived()
-	if f.card != f.failure.Card || held == 0 || f.quotaBinds() {
+	if held == 0 || f.quotaBinds() {
 		return nil
 	}
 	decisive, confidence := f.blame(held, arrived)
@@ -26,8 +26,7 @@ func findNeighbour(f *facts) *finding {
 		batchMatters: true,
 	}
 	who := "the other processes (nvidia-smi on the host lists them)"
-	_, named := f.othersAt(f.failure.Time)
-	if tenants := f.strangers(f.sampleAt(f.card, f.failure.Time)); named && len(tenants) > 0 {
+	if tenants := f.neighbours(); len(tenants) > 0 {
 		who = fmt.Sprintf("pid %d", tenants[0].PID)
 		if tenants[0].Name != "" {
 			who += fmt.Sprintf(" (%s)", tenants[0].Name)
@@ -45,7 +44,7 @@ func findNeighbour(f *facts) *finding {
 	}
 	seen.evidence = append(seen.evidence, f.plainRequest())
 	seen.advice = []Advice{{
-		Text:       fmt.Sprintf("Stop or wait for %s, or hold it to a share with cudaguard exec --quota.", who),
+		Text:       fmt.Sprintf("Stop or wait for %s, or share the card out with cudaguard exec --quota.", who),
 		SavesBytes: saves(held),
 	}}
 	return seen

@@ -12,7 +12,7 @@ import (
 
 // findRival: another allocator in the same process holds what the one that failed needs.
 func findRival(f *facts) *finding {
-	if f.card == store.NoCard || f.hiddenCache() == "PyTorch" && f.stepsDone() {
+	if f.hiddenCache() == "PyTorch" && f.stepsDone() {
 		return nil
 	}
 	if starved := findStarvedLibrary(f); starved != nil {

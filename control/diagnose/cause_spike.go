@@ -11,7 +11,7 @@ import (
 func findSpike(f *facts) *finding {
 	o := &f.outlier
 	if !o.isSpike {
-		return nil
+		return findLongStretch(f)
 	}
 	// A job that has grown dies on its largest batch, which would have fitted before.
 	_, grown := f.grower()
@@ -64,6 +64,32 @@ func findSpike(f *facts) *finding {
 	if f.need/2 > f.room.capacity() {
 		seen.wontHelp = append(seen.wontHelp, "half the batch (this input would still not fit)")
 	}
+	return seen
+}
+
+// findLongStretch: what builds up has been let go each time before, and this time has gone on far longer.
+// The abnormal input is a whole request or sequence, of which the steps are only the tokens.
+func findLongStretch(f *facts) *finding {
+	count, highest := f.teeth()
+	held := roles.Total(roles.Where(f.growth.blocks, func(b *store.Event) bool { return b.Birth < f.step.First }))
+	if count < 2 || held < 2*highest || !f.covers(f.growth.bytes) {
+		return nil
+	}
+	seen := &finding{
+		decisive:   true,
+		confidence: Medium,
+		bytes:      f.growth.bytes,
+		summary: fmt.Sprintf("One sequence has gone on far longer than the others. What builds up during one was released each "+
+			"time before, at %s or less, and has now reached %s.", size(highest), size(held)),
+		aside:    "this sequence is far longer than the others",
+		sites:    f.growthSites(&f.growth),
+		evidence: []string{f.plainRequest()},
+		trend:    f.trend(floorOf),
+	}
+	seen.advice = []Advice{{
+		Text:       fmt.Sprintf("Limit the length of a sequence, or of what %s keeps for it.", line(seen.sites, "each step")),
+		SavesBytes: saves(f.growth.bytes),
+	}}
 	return seen
 }
 

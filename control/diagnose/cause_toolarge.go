@@ -14,7 +14,7 @@ func findTooLarge(f *facts) *finding {
 	if f.room.capped {
 		whole = f.room.alone()
 	}
-	if f.card == store.NoCard || f.request <= whole || f.outlier.isSpike && f.request < absurd {
+	if f.request <= whole || f.outlier.isSpike && f.request < absurd {
 		return nil
 	}
 	seen := &finding{
@@ -43,5 +43,8 @@ func findTooLarge(f *facts) *finding {
 		fix = fmt.Sprintf("Check how the size at %s is computed. If it is meant, do the work in at least %s pieces.", where, text.Count(pieces))
 	}
 	seen.advice = []Advice{{Text: fix, SavesBytes: saves(f.request - f.request/pieces)}}
+	if f.request >= 1000*f.room.total {
+		seen.advice[0].SavesBytes = nil
+	}
 	return seen
 }

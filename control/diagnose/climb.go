@@ -38,7 +38,7 @@ func findClimb(points []point) (climb, bool) {
 	if len(points) <= warmUpSteps+fewestRises {
 		return climb{}, false
 	}
-	points = points[warmUpSteps:]
+	points = withoutLastTooth(points[warmUpSteps:])
 	last := len(points) - 1
 	lasting := make([]uint64, len(points))
 	lasting[last] = points[last].floor
@@ -70,6 +70,23 @@ func findClimb(points []point) (climb, bool) {
 		found.perSecond = recent / elapsed.Seconds()
 	}
 	return found, true
+}
+
+// withoutLastTooth drops the climb under way from a floor that has fallen back several times: it will
+// probably fall again.
+func withoutLastTooth(points []point) []point {
+	falls, last := 0, 0
+	risen := less(points[len(points)-1].floor, points[0].floor)
+	for i := 1; i < len(points); i++ {
+		if less(points[i-1].floor, points[i].floor) > risen/16 {
+			falls++
+			last = i
+		}
+	}
+	if falls < 2 {
+		return points
+	}
+	return points[:last+1]
 }
 
 // describe says how fast it climbs, and when so much room will be gone.

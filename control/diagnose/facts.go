@@ -131,6 +131,15 @@ func (h *holding) asked() []*store.Event {
 	return append(slices.Clip(h.fresh), h.wanted)
 }
 
+// requests returns all that this step has asked of the card, freed or not, with the request that failed.
+func (f *facts) requests() []*store.Event {
+	return append(f.requestsIn(f.process.Between(f.step.First, f.State.Index)), f.wanted)
+}
+
+func (h *holding) requestsIn(events []store.Event) []*store.Event {
+	return roles.Where(pointers(events), func(e *store.Event) bool { return scene.IsRequest(e) && e.Card == h.card })
+}
+
 func (h *holding) withRole(from []*store.Event, wanted ...roles.Role) []*store.Event {
 	return roles.Where(from, func(b *store.Event) bool { return slices.Contains(wanted, h.roles.Of(b)) })
 }

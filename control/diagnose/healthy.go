@@ -185,8 +185,11 @@ func warnOfUnfreed(run *replay.Run, d *Diagnosis) error {
 		return nil
 	}
 	where := ""
-	if groups := bySite(run, unfreed); len(groups) > 0 {
-		where = fmt.Sprintf(", most of it from %s", groups[0].site.Label())
+	switch groups := bySite(run, unfreed); {
+	case len(groups) == 1:
+		where = ", from " + groups[0].site.Label()
+	case len(groups) > 1:
+		where = ", the most from " + groups[0].site.Label()
 	}
 	d.warn("never-freed", "%s in %s was never freed%s. See it all: cudaguard dump %s --at end",
 		size(roles.Total(unfreed)), text.Plural(len(unfreed), "block"), where, run.Run.ID)

@@ -51,7 +51,7 @@ func (f *facts) measureChanges() changes {
 		case c.witness == nil || block.Birth < c.witness.First:
 		case f.isResult(block):
 			c.carried[lastStep] = append(c.carried[lastStep], block)
-		case f.isNew(block, c.witness.First) || f.Is(block, steps.Blind):
+		case f.isNew(block, c.witness.First) || f.Is(block, steps.Blind|steps.Optimizer|steps.Building):
 			c.state = append(c.state, block)
 		}
 	}
@@ -179,27 +179,27 @@ func (f *facts) secondCopy() []*store.Event {
 	return nil
 }
 
-// leftByFailedTry returns what this step made before an earlier failure, if it began again after that.
+// leftByFailedTry returns what an attempt made before it failed, if the step began again after that.
 func (f *facts) leftByFailedTry() []*store.Event {
-	if at := f.lastRestart(); at > 0 {
-		return roles.Where(f.fresh, func(b *store.Event) bool {
-			return b.Birth < at && f.roles.Of(b) != roles.Weights && (f.Is(b, steps.InModule) || f.habit(b).tally.Last > at || f.Run.Site(b.Stack) == f.Run.Site(f.wanted.Stack))
-		})
+	failed, next := f.lastRestart()
+	if failed == nil {
+		return nil
 	}
-	return nil
+	frames := func(e *store.Event) []store.Frame { return f.Run.Stack(e.Stack).Frames }
+	// The attempt is the calls that the failure was in, and that the program has since left.
+	outside := steps.SharedCalls(frames(failed), frames(next))
+	return roles.Where(f.fresh, func(b *store.Event) bool {
+		inAttempt := steps.SharedCalls(frames(failed), frames(b)) > outside
+		repeated := f.habit(b).tally.Last > failed.Index
+		return b.Birth < failed.Index && f.roles.Of(b) != roles.Weights && (inAttempt || repeated || f.Is(b, steps.InModule))
+	})
 }
 
-// lastRestart returns the Index of the step's latest failure after which the program started over, or 0.
-// A library that tries a smaller workspace and carries on has not.
-func (f *facts) lastRestart() uint64 {
-	events := f.process.Between(f.step.First, f.State.Index)
-	var restart uint64
+// lastRestart returns the step's latest failure after which the program started over, and the request
+// with which it did. A library that tries a smaller workspace and carries on has not.
+func (f *facts) lastRestart() (failure, next *store.Event) {
 	var failed, model *store.Event
-	for i := 0; i <= len(events); i++ {
-		e := f.wanted
-		if i < len(events) {
-			e = &events[i]
-		}
+	for _, e := range append(pointers(f.process.Between(f.step.First, f.State.Index)), f.wanted) {
 		if !steps.InUse(e) || e.Op != store.Failure && !scene.IsRequest(e) {
 			continue
 		}
@@ -208,14 +208,14 @@ func (f *facts) lastRestart() uint64 {
 		}
 		if failed != nil && e.Stack != failed.Stack &&
 			(!f.Is(e, steps.InModule) || e.Stack == model.Stack || !slices.Equal(f.callsOfModel(e), f.callsOfModel(failed))) {
-			restart = failed.Index
+			failure, next = failed, e
 		}
 		failed = nil
 		if e.Op == store.Failure && e.Layer == store.Tensor {
 			failed = e
 		}
 	}
-	return restart
+	return failure, next
 }
 
 // callsOfModel returns the frames of a request that lie outside every module.
@@ -237,7 +237,10 @@ func (f *facts) addNewWork(c *changes) {
 		switch held := roles.Total(blocks); {
 		case f.isNew(blocks[0], f.step.First):
 			c.state = append(c.state, blocks...)
-		case len(habit.earlier) > 0 && habit.abnormality() < 1.25 && held > habit.usual(peakHeld)*5/4:
+		case held <= habit.usual(peakHeld)*5/4:
+		case !f.isForward(blocks[0]) && !f.outlier.isSpike:
+			c.state = append(c.state, blocks...)
+		case len(habit.earlier) > 0 && habit.abnormality() < 1.25:
 			c.retained = append(c.retained, blocks...)
 			c.retainedBytes += held - habit.usual(peakHeld)
 		}

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/cudaguard/cudaguard/control/roles"
-	"github.com/cudaguard/cudaguard/control/scene"
 	"github.com/cudaguard/cudaguard/store"
 )
 
@@ -163,13 +162,7 @@ func (f *facts) progress(events []store.Event, weights []uint64) progress {
 	}
 	slices.Sort(halves)
 
-	var requests []*store.Event
-	for i := range events {
-		if scene.IsRequest(&events[i]) && events[i].Card == f.card {
-			requests = append(requests, &events[i])
-		}
-	}
-	requests = append(requests, f.wanted)
+	requests := append(f.requestsIn(events), f.wanted)
 	var done progress
 	for len(requests) > 0 {
 		class, chained := f.moduleOf(requests[0])

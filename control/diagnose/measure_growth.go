@@ -25,12 +25,10 @@ type growth struct {
 func (h *holding) measureGrowth() growth {
 	g := growth{stacks: map[store.StackID]bool{}, since: h.step.First, began: h.State.Time}
 	held := roles.Where(h.old, h.mayAccumulate)
-	for _, blocks := range byStack(held) {
-		bytes, generations := h.accumulated(blocks)
-		if bytes > 0 {
-			g.add(blocks, bytes, blocks[0].Birth, blocks[0].Born)
-			g.generations = max(g.generations, generations)
-		}
+	h.addAccumulated(&g, roles.Where(held, func(b *store.Event) bool { return !h.Is(b, steps.Optimizer) }))
+	// An optimizer's state comes in instalments as layers are unfrozen. It leaks only if models do.
+	if slices.ContainsFunc(g.blocks, func(b *store.Event) bool { return h.Is(b, steps.Building) }) {
+		h.addAccumulated(&g, roles.Where(held, func(b *store.Event) bool { return h.Is(b, steps.Optimizer) }))
 	}
 	for _, blocks := range byStack(slices.Concat(held, h.asked())) {
 		habit := h.habit(blocks[0])
@@ -48,6 +46,18 @@ func (h *holding) measureGrowth() growth {
 		}
 	}
 	return g
+}
+
+func (h *holding) addAccumulated(g *growth, held []*store.Event) {
+	for _, blocks := range byStack(held) {
+		bytes, generations := h.accumulated(blocks)
+		if bytes > g.bytes/8 {
+			g.generations = max(g.generations, generations)
+		}
+		if bytes > 0 {
+			g.add(blocks, bytes, blocks[0].Birth, blocks[0].Born)
+		}
+	}
 }
 
 func (g *growth) add(blocks []*store.Event, bytes, since uint64, began time.Duration) {
@@ -96,10 +106,7 @@ func (h *holding) accumulated(blocks []*store.Event) (bytes uint64, generations 
 	last := blocks[len(blocks)-1]
 	idleRows := len(h.process.Rows) - 1 - h.process.RowOf(last.Birth)
 	stopped := idleRows > 2 && h.State.Index-last.Birth > 2*longestPause
-	if stopped && h.stayedInLoop(last) || h.roseSince(blocks[0]) < bytes/2 {
-		return 0, 0
-	}
-	if stopped && len(h.peers) > 0 {
+	if stopped && len(h.peers) > 0 || h.roseSince(blocks[0]) < bytes/2 {
 		return 0, 0
 	}
 	return bytes, generations
@@ -113,7 +120,13 @@ func (h *holding) stayedInLoop(block *store.Event) bool {
 
 func (h *holding) isLaterGeneration(earlier, later *store.Event) bool {
 	if later.Flags&store.Restored == 0 {
-		return h.process.RowOf(earlier.Birth) != h.process.RowOf(later.Birth)
+		row := h.process.RowOf(earlier.Birth)
+		if row < 0 || row != h.process.RowOf(later.Birth) {
+			return row != h.process.RowOf(later.Birth)
+		}
+		// Between the rows of a sample, the distance must tell.
+		sampled := &h.process.Rows[row]
+		return later.Birth > sampled.Last && later.Birth-earlier.Birth > (sampled.Last-sampled.First)*3/4
 	}
 	// The step in which it was made is lost, but its time is not.
 	if len(h.habit(later).earlier) == 0 || len(h.peers) == 0 {
@@ -188,4 +201,36 @@ func (h *holding) pace(g *growth) (perStep, count uint64) {
 		kept = g.transient
 	}
 	return kept / max(count, 1), count
+}
+
+// teeth describes a floor that has climbed and been let go before, as a cache is with each request.
+// It returns how often, and how far the highest of those climbs went.
+func (h *holding) teeth() (count int, highest uint64) {
+	// Varying inputs move the floor too, but not up for several steps, and then down for several.
+	const several = 4
+	floor := func(i int) uint64 { return h.peers[i].On(h.card).Floor }
+	for i := several; i+several <= len(h.peers); i++ {
+		before, after := floor(i-1), floor(i)
+		if less(before, after) <= max(leastClimb, less(before, floor(0))*3/4) {
+			continue
+		}
+		clean := true
+		for j := 1; j < several; j++ {
+			clean = clean && floor(i-1-j) > after+(before-after)*3/4 && floor(i+j) < after+(before-after)/4
+		}
+		if clean {
+			count++
+			highest = max(highest, before-after)
+		}
+	}
+	return count, highest
+}
+
+// freesNothing reports whether the loop only ever allocates, as a set-up loop does too.
+func (h *holding) freesNothing() bool {
+	if len(h.peers) == 0 {
+		return false
+	}
+	recent := h.process.Between(h.peers[0].First, h.State.Index)
+	return !slices.ContainsFunc(recent, func(e store.Event) bool { return e.Op == store.Free })
 }

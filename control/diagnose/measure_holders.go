@@ -15,16 +15,27 @@ func (h *holding) sampleAt(card store.CardID, at time.Duration) *store.Sample {
 	return cmp.Or(before, after)
 }
 
-// strangers returns the processes in a sample that are not the job's, the largest first.
-func (h *holding) strangers(sample *store.Sample) []store.Tenant {
-	if sample == nil {
-		return nil
+// neighbours returns the other jobs' processes on the card, the largest first. NVML's list is believed
+// only if it adds up to what they are known to hold: it may be stale, or take the job for a stranger.
+func (f *facts) neighbours() []store.Tenant {
+	before, after := f.Run.SamplesAround(f.card, f.failure.Time)
+	for _, sample := range []*store.Sample{before, after} {
+		if sample == nil {
+			continue
+		}
+		tenants := slices.DeleteFunc(slices.Clone(sample.Tenants), func(t store.Tenant) bool {
+			return t.Process != 0 || t.Bytes == store.Unknown
+		})
+		var listed uint64
+		for _, tenant := range tenants {
+			listed += tenant.Bytes
+		}
+		if share := ratio(listed, f.room.others); share > 0.7 && share < 1.05 {
+			slices.SortStableFunc(tenants, func(a, b store.Tenant) int { return cmp.Compare(b.Bytes, a.Bytes) })
+			return tenants
+		}
 	}
-	tenants := slices.DeleteFunc(slices.Clone(sample.Tenants), func(t store.Tenant) bool {
-		return t.Process != 0 || t.Bytes == store.Unknown
-	})
-	slices.SortStableFunc(tenants, func(a, b store.Tenant) int { return cmp.Compare(b.Bytes, a.Bytes) })
-	return tenants
+	return nil
 }
 
 // othersAt returns what NVML saw other jobs hold on the card. It is not known where the job's own

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/cudaguard/cudaguard/control/roles"
-	"github.com/cudaguard/cudaguard/control/scene"
 	"github.com/cudaguard/cudaguard/control/steps"
 	"github.com/cudaguard/cudaguard/store"
 )
@@ -30,7 +29,7 @@ func working(row *store.Step, card store.CardID) uint64 {
 func (f *facts) measureOutlier() outlier {
 	var o outlier
 	var now, usual, most uint64
-	for _, blocks := range byStack(f.asked()) {
+	for _, blocks := range byStack(roles.Where(f.asked(), func(b *store.Event) bool { return !f.isModelState(b) })) {
 		habit := f.habit(blocks[0])
 		if f.growth.stacks[blocks[0].Stack] && habit.swells() || habit.abnormality() < 1.25 {
 			continue
@@ -64,12 +63,23 @@ func (f *facts) measureOutlier() outlier {
 		largest = max(largest, working(&f.peers[i], f.card))
 	}
 	isLargest := less(f.need, roles.Total(f.old)) > largest+largest/20 && o.overLargest > 1
-	o.isSpike = isLargest && o.overUsual >= 1.5 && (f.deficit() > 0 || o.overLargest >= 2)
+	// An input shows before the backward pass, which also grows when more layers are trained.
+	fromInput := slices.ContainsFunc(f.requests(), func(e *store.Event) bool { return f.isForward(e) && f.habit(e).abnormality() >= 1.25 })
+	o.isSpike = isLargest && fromInput && o.overUsual >= 1.5 && (f.deficit() > 0 || o.overLargest >= 2)
 	// Without stacks any request seems to have a history. One that follows an ordinary start has none.
 	if f.Is(f.wanted, steps.Blind) && o.origin == f.wanted && len(f.fresh) > 0 && f.request > f.room.alone() {
 		o.isSpike = false
 	}
 	return o
+}
+
+// isModelState reports whether a request's size follows from the weights, and not from the input.
+func (f *facts) isModelState(e *store.Event) bool {
+	return f.Is(e, steps.Optimizer|steps.Building) || e != f.wanted && f.roles.Of(e) == roles.Gradients
+}
+
+func (f *facts) isForward(e *store.Event) bool {
+	return e.Flags&store.InBackward == 0 && !f.Is(e, steps.Optimizer|steps.Building)
 }
 
 // abnormality is how many times its usual a site has asked for in this step, at once or in all.
@@ -107,10 +117,8 @@ func (f *facts) firstAbnormal(overall float64) *store.Event {
 	threshold := min(overall*0.6, 4)
 	threshold = max(threshold, 1.25)
 	usuals := map[store.StackID]uint64{}
-	events := f.process.Between(f.step.First, f.State.Index)
-	for i := range events {
-		e := &events[i]
-		if !scene.IsRequest(e) || e.Card != f.card || len(f.habit(e).earlier) == 0 || f.growth.stacks[e.Stack] && f.habit(e).swells() {
+	for _, e := range f.requests() {
+		if habit := f.habit(e); len(habit.earlier) == 0 || f.growth.stacks[e.Stack] && habit.swells() {
 			continue
 		}
 		if _, known := usuals[e.Stack]; !known {
@@ -119,9 +127,6 @@ func (f *facts) firstAbnormal(overall float64) *store.Event {
 		if ratio(e.Bytes, usuals[e.Stack]) >= threshold {
 			return e
 		}
-	}
-	if habit := f.habit(f.wanted); len(habit.earlier) > 0 && ratio(f.request, habit.usual(largestOf)) >= threshold {
-		return f.wanted
 	}
 	return nil
 }

@@ -63,13 +63,16 @@ func (f *facts) measureProfile() profile {
 	return f.profileOfFirstStep()
 }
 
+// lasting are the roles whose blocks stay from step to step, whenever they were made.
+var lasting = []roles.Role{roles.Weights, roles.OptimizerState, roles.Setup, roles.Library}
+
 // base is what the process holds all through a step, and how much of it is gradients.
 func (f *facts) base() (base level, gradients uint64) {
 	for _, block := range f.live {
 		role := f.roles.Of(block)
 		isOld := block.Birth < f.step.First || block.Flags&store.Restored != 0
 		switch {
-		case role == roles.Weights || role == roles.OptimizerState || role == roles.Setup:
+		case slices.Contains(lasting, role):
 			base.fixed += block.Bytes
 		case !isOld:
 		case role == roles.Gradients:
@@ -127,17 +130,14 @@ func (f *facts) replacedResults(peer *store.Step, events []store.Event) results 
 // scaleAgainst compares this step's requests so far with as many of an earlier step's from each site.
 // A site counts by its largest, since a workspace made only once shifts the pairs.
 func (f *facts) scaleAgainst(earlier []store.Event) float64 {
-	sizes := func(events []store.Event) map[store.StackID][]uint64 {
+	sizes := func(requests []*store.Event) map[store.StackID][]uint64 {
 		found := map[store.StackID][]uint64{}
-		for i := range events {
-			if e := &events[i]; scene.IsRequest(e) && e.Card == f.card {
-				found[e.Stack] = append(found[e.Stack], e.Bytes)
-			}
+		for _, e := range roles.Where(requests, f.isForward) {
+			found[e.Stack] = append(found[e.Stack], e.Bytes)
 		}
 		return found
 	}
-	thens, nows := sizes(earlier), sizes(f.process.Between(f.step.First, f.State.Index))
-	nows[f.wanted.Stack] = append(nows[f.wanted.Stack], f.request)
+	thens, nows := sizes(f.requestsIn(earlier)), sizes(f.requests())
 	var now, then uint64
 	for stack, asked := range nows {
 		before := thens[stack]
@@ -165,7 +165,7 @@ func (f *facts) scaleAgainst(earlier []store.Event) float64 {
 // replay returns the levels that a stretch of events adds to the base, each just before a fall.
 func (f *facts) replay(events []store.Event, gradientsInBase bool, replaced results) []level {
 	inBase := map[uint64]bool{}
-	for _, block := range f.withRole(f.live, roles.Weights, roles.OptimizerState, roles.Setup) {
+	for _, block := range f.withRole(f.live, lasting...) {
 		inBase[block.Birth] = true
 	}
 	for _, block := range f.old {
@@ -222,7 +222,7 @@ func (f *facts) levelNow() level {
 	now, _ := f.base()
 	for _, block := range f.fresh {
 		switch role := f.roles.Of(block); {
-		case role == roles.Weights || role == roles.OptimizerState || role == roles.Setup:
+		case slices.Contains(lasting, role):
 		case role == roles.Gradients || f.Is(block, steps.Optimizer):
 			now.fixed += block.Bytes
 		default:
@@ -247,7 +247,10 @@ func (f *facts) profileOfFirstStep() profile {
 		p.partial = true
 		return p
 	}
-	from := max(f.step.First, f.lastRestart())
+	from := f.step.First
+	if failed, _ := f.lastRestart(); failed != nil {
+		from = failed.Index
+	}
 	events := f.process.Between(from, f.State.Index)
 	ran := []level{}
 	for _, l := range f.replay(events, gradients > 0, results{}) {

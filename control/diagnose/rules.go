@@ -78,7 +78,10 @@ func explain(run *replay.Run, episode *store.Episode) (*Diagnosis, error) {
 	d := &Diagnosis{Headline: f.headline(), Ledger: f.room.ledger, Cache: f.describeCache(), Missing: f.missing()}
 	var found []*finding
 	for _, rule := range rules {
-		seen := rule.find(f)
+		var seen *finding
+		if f.card != store.NoCard || rule.cause == Host {
+			seen = rule.find(f)
+		}
 		if seen == nil {
 			d.RuledOut = append(d.RuledOut, rule.cause)
 			continue
@@ -156,7 +159,7 @@ func (d *Diagnosis) noteOthers(verdict, reason *finding, found []*finding) {
 		}
 		d.Contributing = append(d.Contributing, other.cause)
 		d.Evidence = append(d.Evidence, "Also: "+other.aside+".")
-		if other.decisive || other.bytes > 0 {
+		if reason.batchMatters && other.batchMatters {
 			d.Advice = append(d.Advice, other.advice...)
 		}
 	}

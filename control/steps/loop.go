@@ -199,6 +199,10 @@ func (t *tracker) inputsBefore(requests []request, model int) int {
 		if r.notes&(inBackward|inModule|inOptimizer) != 0 || t.sites.all[r.site].is(Building) {
 			break
 		}
+		// A line that has run several times in a row is a loop of the set-up.
+		if start > 2 && requests[start-2].site == r.site && requests[start-3].site == r.site {
+			break
+		}
 		start--
 	}
 	return start
@@ -234,7 +238,7 @@ func (t *tracker) callsAround(requests []request) []store.Frame {
 			calls = frames
 		}
 		seen[requests[i].site] = true
-		calls = calls[len(calls)-sharedCalls(calls, frames):]
+		calls = calls[len(calls)-SharedCalls(calls, frames):]
 	}
 	// The loop is at least as far out as the line that calls the model.
 	for i := len(calls) - 1; i >= 0; i-- {

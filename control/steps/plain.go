@@ -167,12 +167,19 @@ func (t *tracker) looksLikeSteps(candidate *loop, requests []request, starts []i
 	case 2*frees >= len(starts)-1:
 		return true
 	}
-	// A loop that frees nothing is set-up, unless nothing else ever follows it.
+	// A loop that frees nothing is set-up if other work follows it. If none does it is a leak, unless it
+	// is short, and goes on from the making of many other blocks, as a cache for each layer does.
 	reachesEnd := len(requests)-last <= 2*(last-first)/(len(starts)-1)
+	lasts := requests[last].time-requests[first].time >= longEnough
 	if extent == ended {
-		return reachesEnd && len(starts) >= someTurns
+		buildsOn := requests[first].blocks > someTurns && t.rows.count == 0 && t.loop == nil || t.inConstructor(head)
+		return reachesEnd && len(starts) >= someTurns && (!buildsOn || lasts || len(starts) > 2*manyTurns)
 	}
-	return reachesEnd && extent != bounded && (extent == pressed || requests[last].time-requests[first].time >= longEnough)
+	return reachesEnd && extent != bounded && (extent == pressed || lasts && !t.inConstructor(head))
+}
+
+func (t *tracker) inConstructor(at *site) bool {
+	return slices.ContainsFunc(t.sites.stack(at.stack).Frames, func(f store.Frame) bool { return f.Function == "__init__" })
 }
 
 func (t *tracker) savesActivations(requests []request) bool {

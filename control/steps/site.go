@@ -143,8 +143,8 @@ func (s *sites) count(requests []request) []uint32 {
 	return recurring
 }
 
-// sharedCalls counts the outermost frames that two stacks have in common.
-func sharedCalls(a, b []store.Frame) int {
+// SharedCalls counts the outermost frames that two stacks have in common.
+func SharedCalls(a, b []store.Frame) int {
 	shared := 0
 	for shared < len(a) && shared < len(b) {
 		x, y := &a[len(a)-1-shared], &b[len(b)-1-shared]

@@ -276,7 +276,7 @@ func (t *tracker) leavesLoop(from, to int) int {
 		if at.first != t.waiting[i].index || at.is(Optimizer) {
 			continue
 		}
-		if sharedCalls(t.loop.calls, t.sites.stack(at.stack).Frames) < len(t.loop.calls) {
+		if SharedCalls(t.loop.calls, t.sites.stack(at.stack).Frames) < len(t.loop.calls) {
 			return i
 		}
 	}
