@@ -17,22 +17,22 @@ enum { MOST_TENANTS = 4096 };
 struct cg_census {
     uint64_t used; // of the whole card, or CG_UNKNOWN
     unsigned count;
-    nvmlProcessInfo_v2_t tenants[MOST_TENANTS];
-    nvmlProcessInfo_v1_t old_tenants[MOST_TENANTS];
+    nvmlProcessInfo_v1_t tenants[MOST_TENANTS];
+    nvmlProcessInfo_v2_t newer_tenants[MOST_TENANTS];
 };
 
+// The first form of the call comes first: its rows have had one layout in every driver.
 static unsigned list_tenants(void *device, struct cg_census *census) {
     const struct cg_nvml *nvml = cg_nvml();
     unsigned count = MOST_TENANTS;
-    if (nvml->nvmlDeviceGetComputeRunningProcesses_v3(device, &count, census->tenants) == NVML_SUCCESS)
+    if (nvml->nvmlDeviceGetComputeRunningProcesses(device, &count, census->tenants) == NVML_SUCCESS)
         return count;
     count = MOST_TENANTS;
-    if (nvml->nvmlDeviceGetComputeRunningProcesses(device, &count, census->old_tenants) != NVML_SUCCESS)
+    if (nvml->nvmlDeviceGetComputeRunningProcesses_v3(device, &count, census->newer_tenants) != NVML_SUCCESS)
         return 0;
-    for (unsigned i = 0; i < count; i++) {
-        census->tenants[i].pid = census->old_tenants[i].pid;
-        census->tenants[i].usedGpuMemory = census->old_tenants[i].usedGpuMemory;
-    }
+    for (unsigned i = 0; i < count; i++)
+        census->tenants[i] =
+            (nvmlProcessInfo_v1_t){census->newer_tenants[i].pid, census->newer_tenants[i].usedGpuMemory};
     return count;
 }
 
