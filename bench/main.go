@@ -25,6 +25,8 @@ var groups = []group{
 	{"quota", measureQuota},
 	{"tensor", measureTensor},
 	{"start", measureStart},
+	{"exec", measureExec},
+	{"intake", measureIntake},
 }
 
 func main() {
