@@ -57,8 +57,8 @@ add_licences() {
     done | put share/doc/cudaguard/THIRD-PARTY
 }
 
-rm -rf dist
-mkdir dist
+mkdir -p dist
+rm -f dist/cudaguard*
 for arch; do
     name=cudaguard-$VERSION-linux-$arch
     work=$PWD/build/dist/$arch

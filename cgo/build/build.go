@@ -20,7 +20,7 @@ var compileFlags = []string{"-O2", "-std=gnu11", "-D_GNU_SOURCE", "-U_FORTIFY_SO
 var linkFlags = []string{
 	"-shared", "-Wl,-soname,libcudaguard.so", "-Wl,-z,now,-z,relro,-z,nodelete,-z,noexecstack", "-Wl,-Bsymbolic",
 	"-Wl,--build-id", "-static-libgcc", "-Wl,--push-state,--no-as-needed", "-l:libdl.so.2", "-l:libpthread.so.0",
-	"-Wl,--pop-state",
+	"-Wl,--pop-state", "-pthread",
 }
 
 // WithCgo has cgo compile the C of the module in the current folder, and links only those objects.
@@ -42,7 +42,7 @@ func WithCgo(output string) error {
 		for _, name := range names {
 			wanted = append(wanted, "-Wl,--require-defined="+name)
 		}
-		_, err = run(compiler(slices.Concat(wanted, []string{archive, "-o", output}, linkFlags)...))
+		_, err = run(compiler(slices.Concat(wanted, []string{archive, "-Wl,-z,defs", "-o", output}, linkFlags)...))
 		return err
 	})
 }

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/cudaguard/cudaguard/control/quota"
@@ -63,10 +65,27 @@ func Examine(options Options, tell func(Check)) {
 	e.checkLibrary()
 	e.checkStore()
 	e.checkSegments()
-	defer func() { _ = os.RemoveAll(e.scratch) }()
+	defer removeAtEnd(e.scratch)()
 	e.checkPolicy()
 	e.checkWithProbe()
 	e.checkPython()
+}
+
+// removeAtEnd removes a folder when the returned function is called, or when the user gives up waiting.
+func removeAtEnd(dir string) func() {
+	interrupts := make(chan os.Signal, 1)
+	signal.Notify(interrupts, syscall.SIGINT, syscall.SIGTERM)
+	go func() {
+		if interrupt, ok := (<-interrupts).(syscall.Signal); ok {
+			_ = os.RemoveAll(dir)
+			os.Exit(128 + int(interrupt))
+		}
+	}()
+	return func() {
+		_ = os.RemoveAll(dir)
+		signal.Stop(interrupts)
+		close(interrupts)
+	}
 }
 
 func (e *examination) ok(name, format string, args ...any) {

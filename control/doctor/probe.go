@@ -125,6 +125,6 @@ func (e *examination) checkQuota(probe string, limit uint64) {
 		e.fail("diagnosis", fmt.Sprintf("dump gives the refusal as a failure of %s, with the cause %q",
 			text.Size(document.Failure.Bytes), document.Diagnosis.Cause), fixBug)
 	default:
-		e.ok("diagnosis", "exec stored that run, and dump names the request and the quota")
+		e.ok("diagnosis", "exec stored that run, and dump blames the quota")
 	}
 }

@@ -185,7 +185,7 @@ func (t *pythonTrial) features() []feature {
 	}
 	failures := feature{
 		"failures", "reportOutOfMemory", t.seen.has(store.Failure, store.Tensor, func(e event) bool { return e.Bytes == t.FailedBytes }),
-		"an OutOfMemoryError was recorded, with the size that the program asked for",
+		"an out-of-memory error was recorded, with its size",
 		"PyTorch's own out-of-memory errors will be seen only where the driver fails too", fixVersion,
 	}
 	if fromDriver {

@@ -1,8 +1,12 @@
-# The packages, and the tests of what users install.
+# The packages, and the tests on other systems than this.
 
-.PHONY: probe dist test-dist
+.PHONY: probe dist test-dist test-glibc test-arm64
 
 ARCHES ?= amd64 arm64
+host_arch = $(shell go env GOHOSTARCH)
+
+# Some of the library's tests preload it into this machine's own shell, or measure what an emulator changes.
+library_tests = -skip 'NeverUsesCUDA' ./shim ./shim/coretest
 
 probe: ## Build bin/cudaguard-probe, with which `cudaguard doctor` proves interception
 	scripts/build-probe.sh bin/cudaguard-probe
@@ -10,6 +14,19 @@ probe: ## Build bin/cudaguard-probe, with which `cudaguard doctor` proves interc
 dist: bin/cudaguard ## Build the tarballs, .deb and .rpm files into dist/; ARCHES=amd64 for one machine
 	scripts/dist.sh $(ARCHES)
 
-test-dist: dist ## Install each package and run it; test the library on glibc 2.17, and for arm64
-	@scripts/install-sysroot.sh arm64 2.17 >/dev/null
-	scripts/test-tagged.sh dist -count=1 $(TESTFLAGS)
+test-dist: dist ## Install each package, and by `go install`, and diagnose a job with each
+ifneq ($(filter $(host_arch),$(ARCHES)),)
+	go test -tags dist -count=1 $(TESTFLAGS) ./scripts/packagetest
+endif
+ifneq ($(filter arm64,$(filter-out $(host_arch),$(ARCHES))),)
+	scripts/on-arm64.sh go test -tags dist -count=1 -skip GoInstall $(TESTFLAGS) ./scripts/packagetest
+endif
+
+test-glibc: library ## Run the library's tests in programs that use glibc 2.17
+	compiler=$$(scripts/compiler.sh $(host_arch) 2.17 --here) && \
+	go test -exec "env 'CC=$$compiler'" $(TESTFLAGS) $(library_tests)
+
+test-arm64: ## Build the library for arm64 as a release does, and run its tests under qemu
+	mkdir -p build/arm64
+	compiler=$$(scripts/compiler.sh arm64 2.17) && CC=$$compiler go run ./scripts/buildlib -arch arm64 -release build/arm64
+	scripts/on-arm64.sh go test -vet=off -overlay build/arm64/overlay.json $(TESTFLAGS) $(library_tests)

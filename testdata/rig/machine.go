@@ -38,7 +38,7 @@ const (
 const patience = 5 * time.Minute
 
 // inherited lists all that a machine takes from the test's own environment.
-var inherited = []string{"PATH", "HOME", "TMPDIR", "LANG", "XDG_CACHE_HOME", "CC", "GOCOVERDIR"}
+var inherited = []string{"PATH", "HOME", "TMPDIR", "LANG", "XDG_CACHE_HOME", "CC", "GOCOVERDIR", "QEMU_LD_PREFIX"}
 
 // A Machine is a set of simulated cards and an environment that no other test shares.
 type Machine struct {
