@@ -8,8 +8,8 @@ import (
 	"hash/crc32"
 )
 
-// formatVersion changes only when an older release could misread a file.
-const formatVersion = 1
+// FormatVersion changes only when an older release could misread a file.
+const FormatVersion = 1
 
 // The errors of a file that cannot be read. They come wrapped, with its name and what to do.
 var (
@@ -74,7 +74,7 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 func (r *record) encode() []byte {
 	out := append(make([]byte, 0, labelBytes+len(r.payload)), recordMagic...)
-	out = append(out, formatVersion, byte(r.key.bucket))
+	out = append(out, FormatVersion, byte(r.key.bucket))
 	for _, n := range [...]uint64{r.key.major, r.key.minor, r.count, r.last, r.commit} {
 		out = binary.BigEndian.AppendUint64(out, n)
 	}
@@ -95,7 +95,7 @@ func readLabel(value []byte) (*record, error) {
 	switch {
 	case string(label[:4]) != recordMagic || word(54) != crc32.Checksum(label[:54], castagnoli):
 		return nil, ErrDamaged
-	case label[4] > formatVersion:
+	case label[4] > FormatVersion:
 		return nil, ErrNewer
 	case bucket(label[5]) >= buckets:
 		return nil, ErrDamaged

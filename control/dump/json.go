@@ -14,7 +14,8 @@ import (
 
 // The JSON is a promise: fields may be added, never renamed or removed. What is not known is null.
 
-const schema = 1
+// Schema is the version of `dump --json`.
+const Schema = 1
 
 // document is all of `dump --json` but `live`, which is streamed after it.
 type document struct {
@@ -208,7 +209,7 @@ func JSON(w io.Writer, run *replay.Run, options Options) error {
 func (v *view) document() (*document, error) {
 	run := v.run
 	doc := &document{
-		Schema:    schema,
+		Schema:    Schema,
 		Moment:    momentJSON{v.moment.Kind, seconds(v.moment.Time), when(v.moment.HasStep, v.moment.Step), v.moment.Index},
 		Devices:   []deviceJSON{},
 		OffCard:   v.streams(store.NoCard),
