@@ -207,6 +207,20 @@ static int lock_vacant_slot(void) {
     fail("simgpu: no room for another process in SIMGPU_STATE");
 }
 
+// A real driver knows a container's process by its pid on the host.
+static int host_pid(void) {
+    const char *proc = getenv("SIMGPU_HOST_PROC");
+    char self[4096], pid[16] = "";
+    if (!proc) {
+        return getpid();
+    }
+    (void)snprintf(self, sizeof self, "%s/self", proc);
+    if (readlink(self, pid, sizeof pid - 1) < 0) {
+        fail("simgpu: SIMGPU_HOST_PROC is not a mount of the host's /proc");
+    }
+    return (int)strtol(pid, NULL, 10);
+}
+
 static void join(void) {
     if (!path) {
         my_slot = 0;
@@ -221,7 +235,7 @@ static void join(void) {
            !atomic_compare_exchange_weak(&state->slots_touched, &touched, my_slot + 1)) {
     }
     empty_slot(my_slot);
-    state->tenants[my_slot].pid = getpid();
+    state->tenants[my_slot].pid = host_pid();
 }
 
 uint64_t card_used(int card) {
