@@ -230,12 +230,16 @@ func (r *Reader) Events(from, to uint64) iter.Seq2[[]Event, error] {
 	}
 }
 
-func (r *Reader) chunk(k key, buffer []Event) (events []Event, err error) {
-	var stored *record
+func (r *Reader) raw(k key) (stored *record, err error) {
 	err = r.view(func(_ file, tx *bolt.Tx) (err error) {
 		stored, err = get(tx, k)
 		return err
 	})
+	return stored, err
+}
+
+func (r *Reader) chunk(k key, buffer []Event) (events []Event, err error) {
+	stored, err := r.raw(k)
 	if err == nil {
 		events, err = decodeChunk(stored, buffer)
 	}
@@ -289,11 +293,7 @@ func (r *Reader) Checkpoints() []Mark {
 
 // Checkpoint reads one of Checkpoints.
 func (r *Reader) Checkpoint(at Mark) (*Checkpoint, error) {
-	var stored *record
-	err := r.view(func(_ file, tx *bolt.Tx) (err error) {
-		stored, err = get(tx, key{checkpointBucket, at.Index, millis(at.Time)})
-		return err
-	})
+	stored, err := r.raw(key{checkpointBucket, at.Index, millis(at.Time)})
 	checkpoint := new(Checkpoint)
 	if err == nil {
 		err = unpack(stored.payload, checkpoint)

@@ -10,10 +10,13 @@ import (
 // series is a list of rows over time that stays short: when it is full, neighbours are merged. Full
 // pages are held compressed, so that a controller with hundreds of jobs stays small.
 type series[T any] struct {
-	bucket  bucket
-	coarsen func([]T) []T
+	bucket bucket
+	budget int // bytes
+	// coarsen merges rows, into spans that double with each level.
+	coarsen func(rows []T, level int) []T
 
 	pages [][]byte
+	bytes int
 	tail  []T
 	limit int // the number of pages at which to coarsen
 	dirty bool
@@ -22,11 +25,12 @@ type series[T any] struct {
 const (
 	seriesPageRows = 128
 	seriesPages    = 16
+	maxCoarsening  = 6
 )
 
 func (s *series[T]) add(row T, to batch) {
 	s.push(row, to)
-	if len(s.pages) < max(s.limit, seriesPages) {
+	if len(s.tail) > 0 || len(s.pages) < max(s.limit, seriesPages) && s.bytes <= s.budget {
 		return
 	}
 	var rows []T
@@ -36,8 +40,13 @@ func (s *series[T]) add(row T, to batch) {
 		rows = append(rows, page...)
 		to.add(&record{key: key{bucket: s.bucket, major: uint64(number)}})
 	}
-	s.pages = nil
-	for _, row := range s.coarsen(rows) {
+	rowBytes := s.bytes/len(rows) + 1
+	rows = s.coarsen(rows, 0)
+	for level := 1; level <= maxCoarsening && len(rows)*rowBytes > s.budget*2/3; level++ {
+		rows = s.coarsen(rows, level)
+	}
+	s.pages, s.bytes = nil, 0
+	for _, row := range rows {
 		s.push(row, to)
 	}
 	s.limit = len(s.pages) * 3 / 2
@@ -48,6 +57,7 @@ func (s *series[T]) push(row T, to batch) {
 	s.dirty = true
 	if len(s.tail) == seriesPageRows {
 		s.pages = append(s.pages, s.flush(to))
+		s.bytes += len(s.pages[len(s.pages)-1])
 		s.tail = nil
 	}
 }
@@ -87,9 +97,9 @@ func mergeWithin[T any](rows []T, width time.Duration, place func(*T) (CardID, t
 	return merged
 }
 
-func coarsenSlices(rows []Slice) []Slice {
+func coarsenSlices(rows []Slice, level int) []Slice {
 	place := func(s *Slice) (CardID, time.Duration) { return s.Card, s.Start }
-	return mergeWithin(rows, SliceWidth(rows[len(rows)-1].End), place, (*Slice).Merge)
+	return mergeWithin(rows, SliceWidth(rows[len(rows)-1].End)<<level, place, (*Slice).Merge)
 }
 
 // Merge extends a slice by the one that follows it on the same card.
@@ -105,11 +115,11 @@ func (s *Slice) Merge(later *Slice) {
 }
 
 // coarsenSamples keeps the first and the latest samples, and between them the fullest of each span.
-func coarsenSamples(rows []Sample) []Sample {
-	const first, latest = 32, 512
+func coarsenSamples(rows []Sample, level int) []Sample {
+	first, latest := min(32, len(rows)/8), min(512, len(rows)/4)
 	middle := rows[first : len(rows)-latest]
 	place := func(s *Sample) (CardID, time.Duration) { return s.Card, s.Time }
-	kept := mergeWithin(middle, 8*SliceWidth(middle[len(middle)-1].Time), place, func(into, later *Sample) {
+	kept := mergeWithin(middle, 8*SliceWidth(middle[len(middle)-1].Time)<<level, place, func(into, later *Sample) {
 		if later.UsedBytes > into.UsedBytes {
 			*into = *later
 		}

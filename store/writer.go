@@ -105,13 +105,15 @@ func Reopen(r *Reader, options Options) (*Writer, error) {
 const usualChunkEvents = 1 << 16
 
 func newWriter(path, id string, events uint64, options Options) *Writer {
+	maxSize := max(cmp.Or(options.MaxSize, DefaultRunSize), MinRunSize)
+	seriesBytes := int(min(maxSize/16, 2<<20))
 	w := &Writer{
 		id:      id,
-		maxSize: max(cmp.Or(options.MaxSize, DefaultRunSize), MinRunSize),
+		maxSize: maxSize,
 		staged:  batch{},
 		steps:   map[ProcessID]*openSteps{},
-		samples: series[Sample]{bucket: sampleBucket, coarsen: coarsenSamples},
-		slices:  series[Slice]{bucket: sliceBucket, coarsen: coarsenSlices},
+		samples: series[Sample]{bucket: sampleBucket, budget: seriesBytes, coarsen: coarsenSamples},
+		slices:  series[Slice]{bucket: sliceBucket, budget: seriesBytes, coarsen: coarsenSlices},
 	}
 	w.committer = startCommitter(path, w.maxSize, options.Warn)
 	w.limitChunks(usualChunkEvents)
