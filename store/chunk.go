@@ -112,7 +112,7 @@ func decodeChunk(r *record, reuse []Event) ([]Event, error) {
 	if r.count > maxChunkEvents {
 		return nil, errMalformed
 	}
-	lanes, order, times, err := splitChunk(r.payload)
+	lanes, order, times, err := splitChunk(r.payload, r.count)
 	if err != nil {
 		return nil, err
 	}
@@ -148,17 +148,20 @@ func decodeChunk(r *record, reuse []Event) ([]Event, error) {
 	return events, nil
 }
 
-func splitChunk(payload []byte) (lanes []laneDecoder, order, times input, err error) {
+// maxSectionBytes is more than any event adds to one section.
+const maxSectionBytes = 64
+
+func splitChunk(payload []byte, events uint64) (lanes []laneDecoder, order, times input, err error) {
 	in := input{data: payload}
 	section := func() input {
-		plain, failure := decompressor().DecodeAll(in.bytes(), nil)
+		plain, failure := inflate(in.bytes(), events*maxSectionBytes)
 		if failure != nil {
 			err = errMalformed
 		}
 		return input{data: plain}
 	}
 	names := input{data: in.bytes()}
-	for len(names.data) > 0 && !names.bad && len(lanes) < maxChunkEvents {
+	for len(names.data) > 0 && !names.bad && uint64(len(lanes)) < events {
 		lanes = append(lanes, laneDecoder{lane: lane{process: ProcessID(names.uvarint()), card: CardID(names.uvarint())}})
 	}
 	order, times = section(), section()
@@ -169,7 +172,7 @@ func splitChunk(payload []byte) (lanes []laneDecoder, order, times input, err er
 		}
 		in.bad = in.bad || all.bad
 	}
-	if in.bad || names.bad || len(lanes) == 0 {
+	if in.bad || names.bad || len(names.data) > 0 || len(lanes) == 0 {
 		err = errMalformed
 	}
 	return lanes, order, times, err

@@ -18,8 +18,12 @@ import (
 // together and compress well, strings are bytes and need not be UTF-8, and a field can be added without
 // a new format, since a reader skips the columns that it does not know and zeroes those that it lacks.
 
-// maxUnpacked bounds what one value may decompress to.
-const maxUnpacked = 1 << 30
+// A checksum stops accidents. These stop a false length in a record that has a right one.
+const (
+	maxUnpacked = 1 << 30 // what one value may decompress to
+	maxRatio    = 1 << 15 // zstd's own: four bytes for a block of 128 KiB
+	maxSwelling = 64      // the memory that each decompressed byte may take once it is decoded
+)
 
 var errMalformed = errors.New("a value is malformed")
 
@@ -31,9 +35,26 @@ var compressor = sync.OnceValue(func() *zstd.Encoder {
 })
 
 var decompressor = sync.OnceValue(func() *zstd.Decoder {
-	decoder, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(2), zstd.WithDecoderMaxMemory(maxUnpacked))
+	decoder, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(2), zstd.WithDecodeAllCapLimit(true))
 	return decoder
 })
+
+// inflate decompresses one frame, or nothing, unless that would give more than `limit` bytes.
+func inflate(packed []byte, limit uint64) ([]byte, error) {
+	if len(packed) == 0 {
+		return nil, nil
+	}
+	var header zstd.Header
+	if header.Decode(packed) != nil || header.FrameContentSize > min(limit, maxRatio*uint64(len(packed))) {
+		return nil, errMalformed
+	}
+	// Only a frame of under 256 bytes does not give its size. The decoder is faster with some slack.
+	plain, err := decompressor().DecodeAll(packed, make([]byte, 0, header.FrameContentSize+256+16))
+	if err != nil {
+		return nil, errMalformed
+	}
+	return plain, nil
+}
 
 // input reads varints. After a read past the end it gives zeros, and says so in bad.
 type input struct {
@@ -204,9 +225,9 @@ func (c *column) putTime(t time.Time) {
 
 // unpack fills a zero value from what pack made.
 func unpack[T any](packed []byte, value *T) error {
-	plain, err := decompressor().DecodeAll(packed, nil)
+	plain, err := inflate(packed, maxUnpacked)
 	if err != nil {
-		return errMalformed
+		return err
 	}
 	stored := map[string][]byte{}
 	in := input{data: plain}
@@ -220,8 +241,7 @@ func unpack[T any](packed []byte, value *T) error {
 		c.data = stored[c.name]
 		c.absent = c.data == nil
 	}
-	// Every element takes at least a byte, which bounds what a false length can allocate.
-	room := uint64(len(plain))
+	room := maxSwelling * uint64(len(plain))
 	root.get(reflect.ValueOf(value).Elem(), &room)
 	if in.bad || slices.ContainsFunc(all, func(c *column) bool { return c.bad || len(c.data) > 0 }) {
 		return errMalformed
@@ -231,13 +251,14 @@ func unpack[T any](packed []byte, value *T) error {
 
 func (c *column) number() uint64 { return c.difference(&c.previous) }
 
-func (c *column) length(room *uint64) int {
-	n := c.number()
-	if n > *room {
+// length reads how many elements a slice or map has, and takes their memory out of room.
+func (c *column) length(of reflect.Type, room *uint64) int {
+	n, each := c.number(), uint64(of.Elem().Size())
+	if n > *room/each {
 		c.bad = true
 		return 0
 	}
-	*room -= n
+	*room -= n * each
 	return int(n)
 }
 
@@ -282,7 +303,7 @@ func (c *column) getSlice(v reflect.Value, room *uint64) {
 		v.SetBytes(append([]byte(nil), c.bytes()...))
 		return
 	}
-	n := c.length(room)
+	n := c.length(v.Type(), room)
 	v.Grow(n)
 	v.SetLen(n)
 	for i := range n {
@@ -291,7 +312,7 @@ func (c *column) getSlice(v reflect.Value, room *uint64) {
 }
 
 func (c *column) getMap(v reflect.Value, room *uint64) {
-	for i := range c.length(room) {
+	for i := range c.length(v.Type(), room) {
 		if i == 0 {
 			v.Set(reflect.MakeMap(v.Type()))
 		}

@@ -39,8 +39,9 @@ type committer struct {
 	stopped chan struct{}
 
 	// Only the goroutine uses these.
-	thinAt uint64 // the bytes in use at which to thin
-	warned bool
+	thinAt     uint64 // the bytes in use at which to thin
+	warnedFail bool
+	warnedSize bool
 
 	mu             sync.Mutex
 	tried          sync.Cond
@@ -112,9 +113,8 @@ func (c *committer) attempt() {
 	if len(records) > 0 {
 		err = c.write(c.path, records, keep)
 	}
-	if err != nil && !isLocked(err) && !c.warned && c.warn != nil {
-		c.warned = true
-		c.warn(fmt.Errorf("cannot write %s: %w; the job goes on, and the record may lose detail", c.path, reason(err)))
+	if err != nil && !isLocked(err) {
+		c.warnOnce(&c.warnedFail, fmt.Errorf("cannot write %s: %w; the job goes on, and the record may lose detail", c.path, reason(err)))
 	}
 
 	c.mu.Lock()
@@ -128,6 +128,13 @@ func (c *committer) attempt() {
 	}
 	c.settled, c.err = asked, err
 	c.tried.Broadcast()
+}
+
+func (c *committer) warnOnce(warned *bool, err error) {
+	if !*warned && c.warn != nil {
+		*warned = true
+		c.warn(err)
+	}
 }
 
 // shed thins the queue to half of the limit once it is past the limit.
@@ -169,15 +176,27 @@ func (c *committer) write(path string, records batch, keep pins) error {
 		if size, used = f.sizes(); used > max(c.thinAt, c.maxSize/100*85) && f.thin(keep, c.maxSize/100*70) == nil {
 			// What must be kept may be more than the bound, and then there is no point in trying again soon.
 			size, used = f.sizes()
-			c.thinAt = used + used/8
+			if c.thinAt = used + used/8; used <= c.maxSize {
+				c.thinAt = min(c.thinAt, c.maxSize/100*95)
+			}
 		}
 		return nil
 	})
-	if err == nil && size > c.maxSize && size > used+used/8 {
+	if err != nil || size <= c.maxSize {
+		return err
+	}
+	fits := used+compactionSlack <= c.maxSize
+	if fits || size > used+used/8 {
 		_ = compact(path, path) // the commit stands either way
 	}
-	return err
+	if !fits {
+		c.warnOnce(&c.warnedSize, fmt.Errorf("%s has outgrown --max-size: the live set, the stacks and the processes are never thinned", path))
+	}
+	return nil
 }
+
+// compactionSlack allows for the few free pages that even a compacted file has.
+const compactionSlack = 8 * pageBytes
 
 // sizes returns the size of the file, and how much of that is in use.
 func (f file) sizes() (size, used uint64) {
@@ -221,7 +240,7 @@ func (c *committer) tidy() {
 		size, used = f.sizes()
 		return nil
 	})
-	if size < 32<<20 && size > used+max(used/16, 8*pageBytes) {
+	if size < 32<<20 && size > used+max(used/16, compactionSlack) {
 		_ = compact(c.path, c.path)
 	}
 }

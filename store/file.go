@@ -2,7 +2,6 @@ package store
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -28,7 +27,8 @@ var errAbsent = errors.New("no such record")
 // file is a run file while it is open and locked.
 type file struct {
 	*bolt.DB
-	raw *os.File
+	raw  *os.File
+	meta meta // as the file was opened
 }
 
 type access int
@@ -64,49 +64,17 @@ func withFile(path string, mode access, use func(file) error) (err error) {
 		return err
 	}
 	f.AllocSize = 0 // grow by what is needed, not by 16 MiB
-	err = use(f)
+	if f.meta, err = f.readMeta(); err == nil {
+		err = use(f)
+	}
 	return errors.Join(err, f.Close())
 }
 
 func isLocked(err error) bool { return errors.Is(err, bolterrors.ErrTimeout) }
 
-// checkTree makes sure that no page leads back to itself, which would send bbolt round for ever.
-func (f file) checkTree(b *bolt.Bucket) error {
-	const headerBytes, entryBytes, branchFlag = 16, 16, 1
-	seen := map[uint64]bool{}
-	var header [headerBytes]byte
-	for pages := []uint64{uint64(b.Root())}; len(pages) > 0 && b.Root() != 0; {
-		page := pages[len(pages)-1]
-		pages = pages[:len(pages)-1]
-		at := int64(page) * int64(f.Info().PageSize)
-		if _, err := f.raw.ReadAt(header[:], at); err != nil || seen[page] {
-			return ErrDamaged
-		}
-		seen[page] = true
-		if header[8]&branchFlag == 0 {
-			continue
-		}
-		entries := make([]byte, entryBytes*int(binary.NativeEndian.Uint16(header[10:])))
-		if _, err := f.raw.ReadAt(entries, at+headerBytes); err != nil || len(entries) == 0 {
-			return ErrDamaged
-		}
-		for ; len(entries) > 0; entries = entries[entryBytes:] {
-			pages = append(pages, binary.NativeEndian.Uint64(entries[8:]))
-		}
-	}
-	return nil
-}
-
-// checked returns a bucket that is safe to search.
-func (f file) checked(tx *bolt.Tx, which bucket) (*bolt.Bucket, error) {
-	if err := f.checkTree(tx.Cursor().Bucket()); err != nil {
-		return nil, err
-	}
-	b := tx.Bucket(which.name())
-	if b == nil {
-		return nil, ErrDamaged
-	}
-	return b, f.checkTree(b)
+// isUnsupported reports whether a file system lacks flock or mmap, as some network and FUSE mounts do.
+func isUnsupported(err error) bool {
+	return errors.Is(err, errors.ErrUnsupported) || errors.Is(err, syscall.ENOLCK) || errors.Is(err, syscall.ENODEV)
 }
 
 func get(tx *bolt.Tx, k key) (*record, error) {
@@ -124,20 +92,21 @@ func get(tx *bolt.Tx, k key) (*record, error) {
 	return r, r.load(value)
 }
 
-// put writes a record, or deletes it if it has no payload. A bucket's sequence counts its records, so
-// that a reader knows when damage has hidden some.
+// put writes a record, or deletes it if it has no payload. A bucket's sequence is the sum of its records'
+// fingerprints, so that a reader knows when damage has hidden one, or leads to an older copy on a free page.
 func put(tx *bolt.Tx, r *record) error {
 	b := tx.Bucket(r.key.bucket.name())
 	b.FillPercent = 1
 	k := r.key.bytes()
 	others := b.Sequence()
-	if b.Get(k) != nil {
-		others--
+	if old := b.Get(k); old != nil {
+		others -= fingerprint(old)
 	}
 	if r.payload == nil {
 		return errors.Join(b.Delete(k), b.SetSequence(others))
 	}
-	return errors.Join(b.Put(k, r.encode()), b.SetSequence(others+1))
+	value := r.encode()
+	return errors.Join(b.Put(k, value), b.SetSequence(others+fingerprint(value)))
 }
 
 // each visits a bucket's records in order, with their payloads not yet loaded.
@@ -146,7 +115,7 @@ func (f file) each(tx *bolt.Tx, which bucket, visit func(r *record, value []byte
 	if err != nil {
 		return err
 	}
-	var seen uint64
+	var seen, sum uint64
 	cursor := b.Cursor()
 	for k, value := cursor.First(); k != nil; k, value = cursor.Next() {
 		if string(k) == anchorName {
@@ -162,12 +131,14 @@ func (f file) each(tx *bolt.Tx, which bucket, visit func(r *record, value []byte
 		if err := visit(r, value); err != nil {
 			return err
 		}
+		sum += fingerprint(value)
 		if seen++; seen%128 == 0 {
-			// Otherwise a walk ends with the whole file resident.
-			_, _, _ = syscall.Syscall(syscall.SYS_MADVISE, f.Info().Data, uintptr(tx.Size()), syscall.MADV_DONTNEED)
+			// Otherwise a walk ends with the whole file resident. readMeta has made sure that all of this
+			// range is mapped from the file: past its end the call would wipe other memory.
+			_, _, _ = syscall.Syscall(syscall.SYS_MADVISE, f.Info().Data, uintptr(f.meta.pages*pageBytes), syscall.MADV_DONTNEED)
 		}
 	}
-	if seen != b.Sequence() {
+	if sum != b.Sequence() && seen != b.Sequence() {
 		return ErrDamaged
 	}
 	return nil

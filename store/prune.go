@@ -88,7 +88,7 @@ func (b *Bound) removeNamed(list []Listed) ([]Listed, error) {
 			return nil, fmt.Errorf("%s is not in the store; a run's file can be deleted like any other", path)
 		}
 		run := list[at]
-		if run.read(); !run.removable() {
+		if run.read(); !run.removable() && (run.Err != nil || run.claimed()) {
 			return nil, cmp.Or(run.Err, fmt.Errorf("run %s is still recording; stop its job first", run.Name()))
 		}
 		named = append(named, run)
@@ -120,7 +120,7 @@ func (b *Bound) remove(run *Listed) error {
 	if err := os.Remove(run.Path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("cannot remove %s: %w", run.Path, reason(err))
 	}
-	_ = os.Remove(strings.TrimSuffix(run.Path, runSuffix) + ".lock") // the controller's, if it died
+	_ = os.Remove(run.lockPath()) // the controller's, if it died
 	return nil
 }
 
@@ -145,15 +145,24 @@ func (l *Listed) ended() time.Time {
 // be on another node, where nothing else shows it to be alive.
 const abandonedAfter = 30 * 24 * time.Hour
 
+func (l *Listed) lockPath() string { return strings.TrimSuffix(l.Path, runSuffix) + ".lock" }
+
+// claimed reports whether there is any sign of a controller or a job that may yet add to the run.
+func (l *Listed) claimed() bool { return exists(l.lockPath()) || exists(l.Run.Segments) }
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
 func (l *Listed) removable() bool {
-	if l.Err != nil {
-		return errors.Is(l.Err, ErrDamaged)
-	}
-	if !l.Run.Ended.IsZero() {
+	switch {
+	case l.Err != nil && !errors.Is(l.Err, ErrDamaged):
+		return false
+	case !l.Run.Ended.IsZero(), l.Err != nil && !l.claimed():
 		return true
 	}
-	_, err := os.Stat(l.Run.Segments)
-	return err != nil && time.Since(l.Changed) > abandonedAfter
+	return !exists(l.Run.Segments) && time.Since(l.Changed) > abandonedAfter
 }
 
 // removeDrafts clears up after writers that were killed while they made a file.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"os"
+	"slices"
 	"sort"
 	"syscall"
 	"time"
@@ -21,7 +22,7 @@ type Reader struct {
 	Damaged bool
 
 	path    string
-	copy    *os.File // read in place of a file that is damaged or stays locked
+	copy    *os.File // read in place of a file that is damaged, stays locked or cannot be mapped
 	records [buckets][]*record
 	stacks  *stackTable
 	steps   map[ProcessID]*StepRows
@@ -43,6 +44,7 @@ func Open(path string) (*Reader, error) {
 		*r = Reader{path: path, Damaged: true}
 		if r.copy, err = salvage(path); err == nil {
 			err = r.load()
+			r.reconcile()
 		}
 	}
 	if err != nil {
@@ -68,7 +70,7 @@ func ReadHeader(path string) (Header, error) {
 		return Header{}, explain(path, err)
 	}
 	err := r.view(func(f file, tx *bolt.Tx) error {
-		if _, err := f.checked(tx, runBucket); err != nil {
+		if _, err := f.labels(tx, runBucket); err != nil {
 			return err
 		}
 		return getValue(tx, headerKey, &r.Header)
@@ -112,7 +114,7 @@ func (r *Reader) view(use func(file, *bolt.Tx) error) error {
 	err := withFile(path, reading, func(f file) error {
 		return f.View(func(tx *bolt.Tx) error { return use(f, tx) })
 	})
-	if isLocked(err) && r.copy == nil {
+	if (isLocked(err) || isUnsupported(err)) && r.copy == nil {
 		if r.copy, err = snapshot(path); err == nil {
 			return r.view(use)
 		}
@@ -141,6 +143,14 @@ func (r *Reader) load() error {
 		r.Header = Header{}
 		return getValue(tx, headerKey, &r.Header)
 	})
+}
+
+// reconcile drops what a salvaged head, from a later commit than the header, says of later events.
+func (h *Head) reconcile() {
+	later := func(e Event) bool { return e.Index >= h.Summary.Events }
+	laterEpisode := func(e Episode) bool { return later(e.Event) }
+	h.Failures, h.Crossings = slices.DeleteFunc(h.Failures, laterEpisode), slices.DeleteFunc(h.Crossings, laterEpisode)
+	h.Exits = slices.DeleteFunc(h.Exits, later)
 }
 
 // Samples returns NVML's views of the cards in order of time. Old ones are fewer than were taken.

@@ -106,6 +106,11 @@ func readLabel(value []byte) (*record, error) {
 	}, nil
 }
 
+// fingerprint is the checksum of a value's label, which covers all of the record, above a count of one.
+func fingerprint(value []byte) uint64 {
+	return uint64(binary.BigEndian.Uint32(value[labelBytes-4:]))<<32 | 1
+}
+
 // load copies the payload out of the value that the label came from, and checks it.
 func (r *record) load(value []byte) error {
 	if r.size > len(value)-labelBytes {

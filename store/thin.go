@@ -26,8 +26,8 @@ const (
 	ordinary  worth = iota
 	leadUp          // the minutes before a failure or before now, and the lesser failures themselves
 	context         // the first steps and those just before a moment, which the diagnosis reads
-	opening         // the very start
-	essential       // the peak, the chief failures and the end: never thinned
+	fatal           // a failure that may yet turn out to be the one that the job died of
+	essential       // the start, the peak, the chief failures and the end: never thinned
 )
 
 const (
@@ -40,6 +40,7 @@ type pins struct {
 	peak     uint64
 	windDown uint64
 	chief    []Mark   // the first failure, the final one, the latest, the latest crossing, and now
+	fatal    []uint64 // the other failures that are Final
 	lesser   []uint64 // the other failures and crossings
 }
 
@@ -48,10 +49,17 @@ func pinsOf(head *Head) pins {
 	p := pins{peak: summary.PeakIndex, windDown: cmp.Or(summary.WindDown, summary.Events)}
 	p.chief = append(p.chief, Mark{summary.Events, summary.Time})
 	final := head.Final()
-	for i, episode := range slices.Concat(head.Failures, head.Crossings) {
-		if i == 0 || final != nil && episode == *final || i == len(head.Failures)-1 || i == len(head.Failures)+len(head.Crossings)-1 {
+	episodes := slices.Concat(head.Failures, head.Crossings)
+	for i, episode := range episodes {
+		if i == 0 {
+			p.chief = append(p.chief, Mark{episode.First.Index, episode.First.Time})
+		}
+		switch {
+		case i == 0, final != nil && episode == *final, i == len(head.Failures)-1, i == len(episodes)-1:
 			p.chief = append(p.chief, Mark{episode.Event.Index, episode.Event.Time})
-		} else {
+		case episode.Outcome == Final:
+			p.fatal = append(p.fatal, episode.Event.Index)
+		default:
 			p.lesser = append(p.lesser, episode.Event.Index)
 		}
 	}
@@ -63,10 +71,10 @@ func (p *pins) worthOf(s Span) worth {
 	precedes := func(index uint64) bool { return s.First <= index && index-min(index, contextEvents) < s.End }
 	anyChief := func(test func(Mark) bool) bool { return slices.ContainsFunc(p.chief, test) }
 	switch {
-	case holds(p.peak) || s.End >= p.windDown || anyChief(func(m Mark) bool { return holds(m.Index) }):
+	case s.First == 0 || holds(p.peak) || s.End >= p.windDown || anyChief(func(m Mark) bool { return holds(m.Index) }):
 		return essential
-	case s.First == 0:
-		return opening
+	case slices.ContainsFunc(p.fatal, holds):
+		return fatal
 	case s.First < contextEvents || precedes(p.peak) || anyChief(func(m Mark) bool { return precedes(m.Index) }):
 		return context
 	case slices.ContainsFunc(p.lesser, holds),

@@ -20,7 +20,8 @@ type Options struct {
 	// MaxSize bounds the file; past it, old events are thinned. 0 means DefaultRunSize, and anything else
 	// is raised to MinRunSize.
 	MaxSize uint64
-	// Warn is told when commits begin to fail, on a goroutine of the Writer's. It may be nil.
+	// Warn is told when commits begin to fail, and when what must be kept outgrows MaxSize, on a goroutine
+	// of the Writer's. It may be nil.
 	Warn func(error)
 }
 
@@ -79,6 +80,11 @@ func Reopen(r *Reader, options Options) (*Writer, error) {
 	samples, timeline := r.Samples(), r.Timeline()
 	if r.Damaged {
 		return nil, explain(r.path, ErrDamaged)
+	}
+	if err := r.view(file.checkFreelist); err != nil {
+		if err := compact(r.path, r.path); err != nil {
+			return nil, explain(r.path, err)
+		}
 	}
 	w := newWriter(r.path, r.Run.ID, r.Summary.Events, options)
 	w.since.rows = r.Summary.Events

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -81,9 +82,13 @@ func dumpRun(c *cli.Context) error {
 	default:
 		err = dump.Text(c.App.Writer, run.Run, options)
 	}
-	if err == nil && run.Damaged {
-		// A script must not take part of a run for the whole.
+	return cmp.Or(err, wholeness(run))
+}
+
+// wholeness fails for a damaged run, so that a script does not take part of one for the whole.
+func wholeness(run *collect.Opened) error {
+	if run.Damaged {
 		return fmt.Errorf("%s is damaged or cut short; what could be read was shown", run.Name)
 	}
-	return err
+	return nil
 }

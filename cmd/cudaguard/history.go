@@ -70,7 +70,7 @@ func showHistory(c *cli.Context) error {
 	for _, note := range notes {
 		_, _ = fmt.Fprintln(c.App.ErrWriter, "cudaguard:", text.Safe(note))
 	}
-	return nil
+	return wholeness(run)
 }
 
 func readFilter(c *cli.Context) (dump.Filter, error) {

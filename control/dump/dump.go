@@ -4,10 +4,12 @@ package dump
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/cudaguard/cudaguard/control/diagnose"
 	"github.com/cudaguard/cudaguard/control/replay"
 	"github.com/cudaguard/cudaguard/control/roles"
 	"github.com/cudaguard/cudaguard/control/text"
@@ -42,17 +44,33 @@ type view struct {
 	run    *replay.Run
 	moment replay.Moment
 	state  *replay.State
+	lost   bool // damage has taken the default moment, and this one stands in for it
 }
 
 func newView(run *replay.Run, options Options) (*view, error) {
 	v := &view{Options: options, run: run}
 	v.Name = cmp.Or(v.Name, run.Run.ID)
 	var err error
-	if v.moment, err = run.Moment(options.At); err != nil {
-		return nil, err
+	if v.moment, err = run.Moment(options.At); err == nil {
+		v.state, err = run.State(v.moment)
 	}
-	v.state, err = run.State(v.moment)
+	if options.At == "" && errors.Is(err, store.ErrDamaged) {
+		v.lost, err = true, nil
+		v.moment, v.state = run.LastBefore(cmp.Or(v.moment.Index, run.Summary.PeakIndex))
+	}
 	return v, err
+}
+
+// diagnose gives no verdict where damage has taken the moment, since that would be of another.
+func (v *view) diagnose() (*diagnose.Diagnosis, error) {
+	if v.lost {
+		what := "the moment that is usually shown"
+		if v.run.Summary.OutOfMemory {
+			what = "the failure that the job died of"
+		}
+		return nil, fmt.Errorf("the damage has taken %s, and this is the nearest earlier moment that is left", what)
+	}
+	return diagnose.Diagnose(v.run, v.moment)
 }
 
 // limit is how many of n rows to show, where `usual` are shown unless the user said.

@@ -19,20 +19,21 @@ const Schema = 1
 
 // document is all of `dump --json` but `live`, which is streamed after it.
 type document struct {
-	Schema    int                 `json:"schema"`
-	Run       runJSON             `json:"run"`
-	Moment    momentJSON          `json:"moment"`
-	Failure   *failureJSON        `json:"failure"`
-	Diagnosis *diagnose.Diagnosis `json:"diagnosis"`
-	Devices   []deviceJSON        `json:"devices"`
-	OffCard   []streamJSON        `json:"off_card_streams"`
-	Processes []processJSON       `json:"processes"`
-	Failures  []failureJSON       `json:"failures"`
-	Crossings []failureJSON       `json:"crossings"`
-	Groups    []groupJSON         `json:"groups,omitzero"`
-	Thinned   []spanJSON          `json:"thinned"`
-	Notes     []string            `json:"notes"`
-	LiveCount int                 `json:"live_count"`
+	Schema       int                 `json:"schema"`
+	Run          runJSON             `json:"run"`
+	Moment       momentJSON          `json:"moment"`
+	Failure      *failureJSON        `json:"failure"`
+	Diagnosis    *diagnose.Diagnosis `json:"diagnosis"`
+	Devices      []deviceJSON        `json:"devices"`
+	OffCard      []streamJSON        `json:"off_card_streams"`
+	Processes    []processJSON       `json:"processes"`
+	Failures     []failureJSON       `json:"failures"`
+	Crossings    []failureJSON       `json:"crossings"`
+	Groups       []groupJSON         `json:"groups,omitzero"`
+	Thinned      []spanJSON          `json:"thinned"`
+	ThinnedSteps uint64              `json:"thinned_steps"`
+	Notes        []string            `json:"notes"`
+	LiveCount    int                 `json:"live_count"`
 }
 
 type runJSON struct {
@@ -209,15 +210,16 @@ func JSON(w io.Writer, run *replay.Run, options Options) error {
 func (v *view) document() (*document, error) {
 	run := v.run
 	doc := &document{
-		Schema:    Schema,
-		Moment:    momentJSON{v.moment.Kind, seconds(v.moment.Time), when(v.moment.HasStep, v.moment.Step), v.moment.Index},
-		Devices:   []deviceJSON{},
-		OffCard:   v.streams(store.NoCard),
-		Processes: []processJSON{},
-		Failures:  v.episodes(run.Failures),
-		Crossings: v.episodes(run.Crossings),
-		Thinned:   []spanJSON{},
-		LiveCount: v.state.Len(),
+		Schema:       Schema,
+		Moment:       momentJSON{v.moment.Kind, seconds(v.moment.Time), when(v.moment.HasStep, v.moment.Step), v.moment.Index},
+		Devices:      []deviceJSON{},
+		OffCard:      v.streams(store.NoCard),
+		Processes:    []processJSON{},
+		Failures:     v.episodes(run.Failures),
+		Crossings:    v.episodes(run.Crossings),
+		Thinned:      []spanJSON{},
+		ThinnedSteps: run.ThinnedSteps(),
+		LiveCount:    v.state.Len(),
 	}
 	if episode := v.failure(); episode != nil {
 		failure := v.episode(episode, true)
@@ -243,7 +245,7 @@ func (v *view) document() (*document, error) {
 		}
 	}
 	// Reading may find damage, so what speaks of that comes last.
-	doc.Diagnosis, err = diagnose.Diagnose(run, v.moment)
+	doc.Diagnosis, err = v.diagnose()
 	doc.Notes = array(v.notes(err))
 	doc.Run = describeRun(&run.Header, run.Running)
 	doc.Run.Damaged = run.Damaged

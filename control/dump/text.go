@@ -31,7 +31,7 @@ func Text(w io.Writer, run *replay.Run, options Options) error {
 	var undiagnosed error
 	if v.By == "" {
 		var diagnosis *diagnose.Diagnosis
-		if diagnosis, undiagnosed = diagnose.Diagnose(run, v.moment); undiagnosed == nil {
+		if diagnosis, undiagnosed = v.diagnose(); undiagnosed == nil {
 			_ = report.Write(p.out, diagnosis, report.Options{Run: v.Name, Style: v.Style})
 			p.line("")
 		}

@@ -43,7 +43,7 @@ func (r *Run) Moment(name string) (Moment, error) {
 	name = strings.ToLower(strings.TrimSpace(name))
 	switch {
 	case name != "":
-	case r.Final() != nil:
+	case r.Summary.OutOfMemory || r.Final() != nil:
 		name = AtOOM
 	case r.Running:
 		name = AtNow
@@ -62,6 +62,9 @@ func (r *Run) find(name string) (Moment, store.ProcessID, error) {
 	summary := &r.Summary
 	switch name {
 	case AtOOM, AtFirstOOM:
+		if r.failureLost() {
+			return Moment{}, 0, fmt.Errorf("%s is %w, and its failures are lost; try --at peak", r.Path(), store.ErrDamaged)
+		}
 		if len(r.Failures) == 0 {
 			return Moment{}, 0, errors.New("no allocation failed in this run; try --at peak")
 		}
@@ -120,6 +123,11 @@ func ParseTime(s string) (time.Duration, error) {
 		return 0, fmt.Errorf("%q is not a time; give one such as 12.5s or 1h30m", s)
 	}
 	return t, nil
+}
+
+// failureLost reports whether damage has taken failures that the summary still counts.
+func (r *Run) failureLost() bool {
+	return r.Summary.Failures > 0 && len(r.Failures) == 0 || r.Summary.OutOfMemory && r.Final() == nil
 }
 
 func (r *Run) chiefFailure(kind string) *store.Episode {

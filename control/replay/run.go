@@ -67,6 +67,23 @@ func (r *Run) Length() time.Duration {
 
 // At returns the state after the run's first n events, which is just before the event with that Index.
 func (r *Run) At(n uint64) (*State, error) {
+	state, err := r.toward(n)
+	if err != nil {
+		return nil, err
+	}
+	return state, nil
+}
+
+// LastBefore returns the latest moment, up to the first n events, that can still be replayed.
+func (r *Run) LastBefore(n uint64) (Moment, *State) {
+	state, _ := r.toward(n) // why it stops short is what At says
+	moment := Moment{Kind: AtEvent, Index: state.Index, Time: state.Time}
+	moment.Step, moment.HasStep = r.stepAt(moment, 0)
+	return moment, state
+}
+
+// toward replays as far towards n events as it can, and says why if that is not all the way.
+func (r *Run) toward(n uint64) (*State, error) {
 	n = min(n, r.Summary.Events)
 	marks := r.Checkpoints()
 	marks = marks[:sort.Search(len(marks), func(i int) bool { return marks[i].Index > n })]
@@ -78,10 +95,7 @@ func (r *Run) At(n uint64) (*State, error) {
 			break
 		}
 	}
-	if err := r.advance(state, n, state.Apply); err != nil {
-		return nil, err
-	}
-	return state, nil
+	return state, r.advance(state, n, state.Apply)
 }
 
 // advance has `apply` move a state on until n events lie behind it.
@@ -103,7 +117,7 @@ func (r *Run) advance(state *State, n uint64, apply func([]store.Event)) error {
 
 func (r *Run) unreachable(nearest store.Mark) error {
 	if r.Damaged {
-		return fmt.Errorf("%s is %w, and that moment is lost; try another with --at", r.Path(), store.ErrDamaged)
+		return fmt.Errorf("%s is %w, and that moment is lost; try --at event:%d", r.Path(), store.ErrDamaged, nearest.Index)
 	}
 	return fmt.Errorf("that moment was %w to keep the run's file small; the nearest that is kept is --at %s",
 		ErrThinned, text.Seconds(nearest.Time))
@@ -212,31 +226,4 @@ func foreignBytes(sample *store.Sample) (bytes uint64) {
 		}
 	}
 	return bytes
-}
-
-// Notes returns sentences on all that the record lacks. They may hold the user's own text.
-func (r *Run) Notes() []string {
-	notes := slices.Clone(r.Run.Notes)
-	if r.Damaged {
-		notes = append(notes, "The run's file is damaged or cut short. This is what could be read, and it may stop before the run did.")
-	} else if r.Run.Ended.IsZero() && !r.Running {
-		notes = append(notes, fmt.Sprintf("The record is unfinished: it stops at %s.", text.Seconds(r.Summary.Time)))
-	}
-	if lost := r.Run.LostEvents; lost > 0 {
-		notes = append(notes, fmt.Sprintf("%s came faster than they were read, and were lost. The live set was put right after each gap.",
-			text.Plural(lost, "event")))
-	}
-	if spans := r.Thinned(); len(spans) > 0 {
-		var events uint64
-		for _, span := range spans {
-			events += span.End - span.First
-		}
-		fate := "thinned to keep the file within --max-size or the disk"
-		if r.Damaged {
-			fate = "thinned or damaged"
-		}
-		notes = append(notes, fmt.Sprintf("%s of %s, between %s and %s, were %s. The moments that remain are exact.",
-			text.Count(events), text.Plural(r.Summary.Events, "event"), text.Seconds(spans[0].From), text.Seconds(spans[len(spans)-1].Until), fate))
-	}
-	return notes
 }

@@ -1,0 +1,171 @@
+package store
+
+import (
+	"encoding/binary"
+	"hash/fnv"
+
+	bolt "go.etcd.io/bbolt"
+)
+
+// bbolt checksums only its two meta pages, and follows whatever the others say. The checks here read
+// the file beside it, for the damage that would not end in a panic: a loop, or a silent step back in time.
+
+// The layout of bbolt's pages, from its internal/common, in version 2 of its format.
+const (
+	pageHeaderBytes  = 16
+	branchEntryBytes = 16
+	branchPage       = 0x01
+	leafPage         = 0x02
+	freelistPage     = 0x10
+	longFreelist     = 0xffff // in place of a count, which is then the first entry
+
+	metaPageSizeAt = 8
+	metaFreelistAt = 32
+	metaPagesAt    = 40
+	metaCommitAt   = 48
+	metaSumAt      = 56
+)
+
+var native = binary.NativeEndian
+
+// meta is what the latest commit says of a file.
+type meta struct{ commit, pages, freelist uint64 }
+
+// readMeta insists on both meta pages, since bbolt answers damage to the later one by showing the commit
+// before it. It also insists that the file is as long as they say.
+func (f file) readMeta() (latest meta, err error) {
+	for page := range int64(2) {
+		var m [metaSumAt + 8]byte
+		if _, err := f.raw.ReadAt(m[:], page*pageBytes+pageHeaderBytes); err != nil {
+			return meta{}, ErrDamaged
+		}
+		sum := fnv.New64a()
+		_, _ = sum.Write(m[:metaSumAt])
+		if sum.Sum64() != native.Uint64(m[metaSumAt:]) || native.Uint32(m[metaPageSizeAt:]) != pageBytes {
+			return meta{}, ErrDamaged
+		}
+		if commit := native.Uint64(m[metaCommitAt:]); commit >= latest.commit {
+			latest = meta{commit, native.Uint64(m[metaPagesAt:]), native.Uint64(m[metaFreelistAt:])}
+		}
+	}
+	info, err := f.raw.Stat()
+	if err == nil && latest.pages > uint64(info.Size())/pageBytes {
+		err = ErrDamaged
+	}
+	return latest, err
+}
+
+// pageWalk visits pages, and fails at one that lies outside the file or is reached twice.
+type pageWalk struct {
+	file
+	seen []bool
+}
+
+func (f file) walk(tx *bolt.Tx) pageWalk { return pageWalk{f, make([]bool, tx.Size()/pageBytes)} }
+
+func (w pageWalk) claim(page uint64) error {
+	if page < 2 || page >= uint64(len(w.seen)) || w.seen[page] {
+		return ErrDamaged
+	}
+	w.seen[page] = true
+	return nil
+}
+
+type pageHeader struct {
+	kind  uint16
+	count uint64
+	bytes uint64 // that follow the header, with the pages that it runs on into
+}
+
+func (w pageWalk) enter(page uint64) (pageHeader, error) {
+	var header [pageHeaderBytes]byte
+	if _, err := w.raw.ReadAt(header[:], int64(page*pageBytes)); err != nil || native.Uint64(header[:]) != page {
+		return pageHeader{}, ErrDamaged
+	}
+	pages := 1 + uint64(native.Uint32(header[12:]))
+	for i := range pages {
+		if err := w.claim(page + i); err != nil {
+			return pageHeader{}, err
+		}
+	}
+	return pageHeader{native.Uint16(header[8:]), uint64(native.Uint16(header[10:])), pages*pageBytes - pageHeaderBytes}, nil
+}
+
+func (w pageWalk) body(page uint64, header pageHeader) ([]byte, error) {
+	body := make([]byte, header.bytes)
+	if _, err := w.raw.ReadAt(body, int64(page*pageBytes+pageHeaderBytes)); err != nil {
+		return nil, ErrDamaged
+	}
+	return body, nil
+}
+
+// tree makes sure that a bucket is a tree, since a page that led back to itself would send bbolt round
+// for ever.
+func (w pageWalk) tree(b *bolt.Bucket) error {
+	switch {
+	case b == nil:
+		return ErrDamaged
+	case b.Root() == 0 && b.Stats().InlineBucketInuse == 0:
+		return ErrDamaged // a bucket that lies within its parent's page has to be a leaf
+	case b.Root() == 0:
+		return nil
+	}
+	for pages := []uint64{uint64(b.Root())}; len(pages) > 0; pages = pages[1:] {
+		header, err := w.enter(pages[0])
+		if err == nil && header.kind == leafPage {
+			continue
+		}
+		if err != nil || header.kind != branchPage || header.count == 0 || header.count > header.bytes/branchEntryBytes {
+			return ErrDamaged
+		}
+		body, err := w.body(pages[0], header)
+		if err != nil {
+			return err
+		}
+		for i := range header.count {
+			pages = append(pages, native.Uint64(body[i*branchEntryBytes+8:]))
+		}
+	}
+	return nil
+}
+
+// checked returns a bucket that is safe to search.
+func (f file) checked(tx *bolt.Tx, which bucket) (*bolt.Bucket, error) {
+	w := f.walk(tx)
+	if err := w.tree(tx.Cursor().Bucket()); err != nil {
+		return nil, err
+	}
+	b := tx.Bucket(which.name())
+	return b, w.tree(b)
+}
+
+// checkFreelist makes sure that no page is both free and in use. Reading never looks at the list, but a
+// writer that trusted a damaged one would overwrite the run.
+func (f file) checkFreelist(tx *bolt.Tx) error {
+	w := f.walk(tx)
+	err := w.tree(tx.Cursor().Bucket())
+	for which := bucket(0); which < buckets && err == nil; which++ {
+		err = w.tree(tx.Bucket(which.name()))
+	}
+	if err != nil {
+		return err
+	}
+	header, err := w.enter(f.meta.freelist)
+	if err != nil || header.kind != freelistPage {
+		return ErrDamaged
+	}
+	list, err := w.body(f.meta.freelist, header)
+	if err != nil {
+		return err
+	}
+	if header.count == longFreelist {
+		header.count, list = native.Uint64(list), list[8:]
+	}
+	if header.count > uint64(len(list))/8 {
+		return ErrDamaged
+	}
+	for i := uint64(0); i < header.count && err == nil; i++ {
+		err = w.claim(native.Uint64(list[8*i:]))
+	}
+	return err
+}
