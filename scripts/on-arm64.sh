@@ -15,5 +15,5 @@ formats=/proc/sys/fs/binfmt_misc
 mount -t binfmt_misc none $formats || die "this kernel has no binfmt_misc in user namespaces; that takes Linux 6.7"
 cat /usr/lib/binfmt.d/qemu-aarch64.conf >$formats/register || die "qemu-user-static is missing: run \`make packages\`"
 
-export CGO_ENABLED=1 GOARCH=arm64 CC=aarch64-linux-gnu-gcc QEMU_LD_PREFIX=/usr/aarch64-linux-gnu
+export CGO_ENABLED=1 GOARCH=arm64 CC=aarch64-linux-gnu-gcc CXX=aarch64-linux-gnu-g++ QEMU_LD_PREFIX=/usr/aarch64-linux-gnu
 exec "$@"

@@ -14,7 +14,8 @@
 enum { MAX_BUILD_ID = 64 };
 
 uint64_t cg_unload_count;
-static bool ever_listed;
+static bool has_listed;        // in this process, as opposed to its parent
+static uint64_t unseen_closes; // made before that, each of which counts as an unload
 
 // glibc does not free the lock of its list of modules in a forked child, so a fork waits until none of
 // our threads holds that lock.
@@ -28,9 +29,14 @@ static void end_listing(void) {
     pthread_mutex_unlock(&listing);
 }
 
+// One of the program's own threads may have held it. So a child that only closes libraries never lists.
+static void end_listing_in_child(void) {
+    has_listed = false;
+    end_listing();
+}
+
 static void prepare_listing(void) {
-    pthread_atfork(begin_listing, end_listing, end_listing);
-    __atomic_store_n(&ever_listed, true, __ATOMIC_SEQ_CST);
+    pthread_atfork(begin_listing, end_listing, end_listing_in_child);
 }
 
 struct visitor {
@@ -41,9 +47,8 @@ struct visitor {
 static int visit_module(cg_module *module, size_t size, void *data) {
     (void)size;
     const struct visitor *visitor = data;
-    if (module->dlpi_subs != cg_unloads()) {
-        __atomic_store_n(&cg_unload_count, module->dlpi_subs, __ATOMIC_RELAXED);
-    }
+    uint64_t unloads = module->dlpi_subs + __atomic_load_n(&unseen_closes, __ATOMIC_RELAXED);
+    if (unloads != cg_unloads()) __atomic_store_n(&cg_unload_count, unloads, __ATOMIC_RELAXED);
     return !visitor->visit || visitor->visit(module, visitor->data);
 }
 
@@ -51,6 +56,7 @@ bool cg_each_module(bool (*visit)(const cg_module *module, void *data), void *da
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, prepare_listing);
     begin_listing();
+    __atomic_store_n(&has_listed, true, __ATOMIC_SEQ_CST);
     bool found = dl_iterate_phdr(visit_module, &(struct visitor){visit, data});
     end_listing();
     return found;
@@ -66,10 +72,13 @@ CG_EXPORT int dlclose(void *handle) {
         __atomic_store_n(&next, real, __ATOMIC_RELAXED);
     }
     int result = real(handle);
-    if (__atomic_load_n(&ever_listed, __ATOMIC_SEQ_CST)) {
+    if (__atomic_load_n(&has_listed, __ATOMIC_SEQ_CST)) {
         int saved = errno;
         cg_each_module(NULL, NULL);
         errno = saved;
+    } else {
+        __atomic_add_fetch(&unseen_closes, 1, __ATOMIC_RELAXED);
+        __atomic_add_fetch(&cg_unload_count, 1, __ATOMIC_RELAXED);
     }
     return result;
 }

@@ -37,12 +37,12 @@ static __attribute__((noinline)) uint32_t intern(const char *call, const struct 
 
 CG_HOT uint32_t cg_stack(const char *call, const struct cg_origin *origin,
                          const struct cg_backward *backward) {
-    uint64_t hash = cg_mix((uintptr_t)call, cg_unloads() << 32 | cg_epoch());
+    uint64_t hash = cg_mix((uintptr_t)call, cg_epoch());
     if (backward->inside) hash = cg_mix(hash + backward->began, (uintptr_t)backward->node);
     uintptr_t top = cg_python_top();
     if (top) hash = cg_python_hash(top, backward->stop, hash);
     bool native = call || !(top || (backward->inside && cg_python_attached()));
-    if (native) hash = cg_native_hash(origin, hash);
+    if (native) hash = cg_native_hash(origin, cg_mix(hash, cg_unloads()));
 
     uint64_t stack;
     if (CG_UNLIKELY(!cg_recall(&stacks, hash, &stack))) {

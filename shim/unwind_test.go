@@ -164,5 +164,7 @@ func TestPastTheLimitOnFramesTheJobGoesOn(t *testing.T) {
 
 func TestForkWhileAnotherThreadListsModules(t *testing.T) {
 	t.Parallel()
-	tracedMachine(t).Output(rig.Compile(t, stackProgram("fork_while_unwinding.c")))
+	for _, lister := range []string{"library", "program"} {
+		tracedMachine(t).Output(rig.Compile(t, stackProgram("fork_while_listing.c")), lister)
+	}
 }

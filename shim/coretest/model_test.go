@@ -22,14 +22,6 @@ import (
 	"github.com/cudaguard/cudaguard/testdata/rig"
 )
 
-// rounds is how often to repeat a campaign: a few times, or as `make soak` asks.
-func rounds(quick int) int {
-	if long, err := strconv.Atoi(os.Getenv("CUDAGUARD_SOAK")); err == nil {
-		return long
-	}
-	return quick
-}
-
 type block struct{ Address, Bytes uint64 }
 
 type totals struct{ LiveBytes, Allocations, Frees uint64 }
@@ -180,7 +172,7 @@ func readDump(t *testing.T, m *rig.Machine, run ...string) (map[block]uint32, ma
 
 func TestRandomCallsAgreeWithAPlainModel(t *testing.T) {
 	program := rig.Compile(t, source("model.c"))
-	for seed := range 3 {
+	for seed := range rig.Rounds(3) {
 		t.Run(fmt.Sprint("ledger, seed ", seed), func(t *testing.T) {
 			m := rig.New(t)
 			log := filepath.Join(m.Dir, "log")
@@ -203,7 +195,7 @@ func TestRandomCallsAgreeWithAPlainModel(t *testing.T) {
 func TestAKillAtAnyMomentLeavesTheExactLiveSet(t *testing.T) {
 	program := rig.Compile(t, source("model.c"))
 	random := rand.New(rand.NewPCG(5, 6))
-	for round := range rounds(20) {
+	for round := range rig.Rounds(20) {
 		t.Run(fmt.Sprint(round), func(t *testing.T) {
 			m := rig.New(t)
 			m.Setenv("CUDAGUARD_RING_SIZE", "1MiB")

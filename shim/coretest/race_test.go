@@ -47,6 +47,12 @@ func eventually(t *testing.T, what string, holds func() bool) {
 }
 
 func TestManyProcessesRaceForOneQuotaWhileSomeDieAndSomeStop(t *testing.T) {
+	for round := range rig.Rounds(1) {
+		t.Run(fmt.Sprint(round), func(t *testing.T) { raceForOneQuota(t, rand.New(rand.NewPCG(uint64(round), 4))) })
+	}
+}
+
+func raceForOneQuota(t *testing.T, random *rand.Rand) {
 	const processes, room = 32, 1024 * rig.MiB
 	const limit = processes*rig.ContextBytes + room
 	m := rig.New(t, 32768)
@@ -80,7 +86,7 @@ func TestManyProcessesRaceForOneQuotaWhileSomeDieAndSomeStop(t *testing.T) {
 		}
 	}
 
-	rand.New(rand.NewPCG(3, 4)).Shuffle(processes, func(i, j int) { racers[i], racers[j] = racers[j], racers[i] })
+	random.Shuffle(processes, func(i, j int) { racers[i], racers[j] = racers[j], racers[i] })
 	allGetOn(racers)
 	const victims = 12
 	for i, victim := range racers[:victims] {

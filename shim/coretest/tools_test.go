@@ -90,6 +90,7 @@ func sanitized(t *testing.T, sanitizers, runtime string) []string {
 
 func TestCleanUnderAddressAndUndefinedSanitizers(t *testing.T) {
 	libraries := sanitized(t, "address,undefined", "libasan.so")
+	checkStacksUnder(t, libraries)
 	for _, file := range []string{"accounting.c", "streams.c", "quotas.c"} {
 		program := rig.Compile(t, source(file))
 		for _, name := range casesIn(file) {
@@ -104,6 +105,7 @@ func TestCleanUnderAddressAndUndefinedSanitizers(t *testing.T) {
 
 func TestCleanUnderThreadSanitizer(t *testing.T) {
 	libraries := sanitized(t, "thread", "libtsan.so")
+	checkStacksUnder(t, libraries)
 	m := rig.New(t)
 	m.Setenv("CUDAGUARD_QUOTA", "400MiB")
 	m.Setenv("CUDAGUARD_ON_QUOTA", "warn")
@@ -115,4 +117,16 @@ func TestCleanUnderThreadSanitizer(t *testing.T) {
 	}
 	live, sums := readLedger(m)
 	readLog(filepath.Join(m.Dir, "log")).checkStreams(t, live, sums)
+}
+
+// checkStacksUnder runs the programs that walk every kind of stack, unload libraries and name phases.
+func checkStacksUnder(t *testing.T, libraries []string) {
+	stacks := filepath.Join(rig.Root(), "testdata", "stacks")
+	plugin := rig.Compile(t, filepath.Join(stacks, "plugin.c"), rig.Library, "-O1", "-DFRAME_BYTES=256", "-DLIE")
+	for _, file := range []string{"unwind.c", "reload.c", "marks.c"} {
+		m := rig.New(t)
+		m.Setenv("ASAN_OPTIONS", "detect_leaks=0")
+		m.Output("setarch", "-R", "env", "LD_PRELOAD="+strings.Join(libraries, ":"),
+			rig.Compile(t, filepath.Join(stacks, file), "-O2"), plugin, plugin)
+	}
 }

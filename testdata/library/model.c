@@ -14,7 +14,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { THREADS = 4, PLACES = 64, LOG_BYTES = 64 << 20 };
+enum { THREADS = 4, PLACES = 64, KEPT = 32, LOG_BYTES = 64 << 20 };
 
 enum kind { DEVICE, DIRECT, ASYNC, KINDS };
 
@@ -86,6 +86,9 @@ static void *work(void *argument) {
         void *block = pick(worker, 3) ? obtain(worker) : NULL;
         release(worker, __atomic_exchange_n(&places[pick(worker, PLACES)], block, __ATOMIC_ACQ_REL));
     }
+    // The last thread to finish frees the others' shared blocks, so each also keeps some of its own.
+    for (int i = 0; i < KEPT; i++)
+        obtain(worker);
     return NULL;
 }
 
