@@ -27,7 +27,7 @@ import (
 // How long to wait between polls. A ring of the default size holds a tenth of a second at five million
 // events a second.
 const (
-	idlePoll = 40 * time.Millisecond
+	idlePoll = 50 * time.Millisecond
 	calmPoll = 20 * time.Millisecond
 	busyPoll = time.Millisecond
 
@@ -124,8 +124,8 @@ func (c *Collector) begin() bool {
 	if c.recorder == nil && c.broken == nil {
 		recorder, err := replay.Create(c.dir, c.run, c.storeOptions())
 		if err != nil {
-			c.broken = fmt.Errorf("cannot record the job: %w", err)
-			c.options.Warn(c.broken.Error() + "; it goes on, and its own record stays in " + c.run.Segments)
+			c.broken = fmt.Errorf("the run was not stored; the job's own record stays in %s", c.run.Segments)
+			c.options.Warn(fmt.Sprintf("cannot begin the run's file (%v); the job goes on", err))
 			return false
 		}
 		c.attach(recorder)

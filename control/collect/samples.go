@@ -11,10 +11,11 @@ import (
 
 // samples is the outside view of the cards.
 type samples struct {
-	last   *gpu.Reading
-	latest map[store.CardID]*store.Sample
-	asked  time.Time // when a reading was last asked for
-	wanted bool      // none has come since
+	last    *gpu.Reading
+	latest  map[store.CardID]*store.Sample
+	hurried int
+	asked   time.Time // when a reading was last asked for
+	wanted  bool      // none has come since
 }
 
 func (c *Collector) latestReading() *gpu.Reading {
@@ -26,8 +27,11 @@ func (c *Collector) latestReading() *gpu.Reading {
 
 // hurrySample asks for a reading now, while whoever crowded the job out is still there.
 func (c *Collector) hurrySample() {
-	if c.options.Monitor != nil && !c.samples.wanted {
-		c.samples.asked, c.samples.wanted = time.Now(), true
+	const free, spacing = 32, 200 * time.Millisecond // a job that fails all the time must not fill its run with samples
+	s := &c.samples
+	if c.options.Monitor != nil && !s.wanted && (s.hurried < free || time.Since(s.asked) > spacing) {
+		s.asked, s.wanted = time.Now(), true
+		s.hurried++
 		c.options.Monitor.Hurry()
 	}
 }

@@ -55,8 +55,8 @@ type document struct {
 		Quota    uint64  `json:"quota_bytes"`
 	}
 	Live []struct {
-		Layer, Address string
-		Bytes          uint64
+		Layer, Kind, Address string
+		Bytes                uint64
 	}
 }
 
@@ -71,7 +71,7 @@ func (d document) wantDriverBlocks(t *testing.T, want map[uint64]uint64) {
 	t.Helper()
 	got := map[uint64]uint64{}
 	for _, block := range d.Live {
-		if address, _ := strconv.ParseUint(block.Address, 0, 64); block.Layer == "driver" {
+		if address, _ := strconv.ParseUint(block.Address, 0, 64); block.Layer == "driver" && block.Kind != "pinned" {
 			got[address] = block.Bytes
 		}
 	}

@@ -39,8 +39,11 @@ func TestScripts(t *testing.T) {
 			env.Vars = append(env.Vars, "PATH="+bin+":"+os.Getenv("PATH"), "PUPPET="+program, "STATIC="+static)
 			return nil
 		},
-		Condition: func(string) (bool, error) { // nvml: whether this machine has a real driver
-			_, err := exec.LookPath("nvidia-smi")
+		Condition: func(name string) (bool, error) {
+			if name == "mount" {
+				return exec.Command("unshare", "-rm", "mount", "-t", "tmpfs", "none", t.TempDir()).Run() == nil, nil
+			}
+			_, err := exec.LookPath("nvidia-smi") // nvml: this machine has a real driver
 			return err == nil, nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){"status": wantStatus, "empty": wantEmpty},

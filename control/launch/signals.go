@@ -15,24 +15,25 @@ import (
 
 // relayed are the signals that are passed on to the job. SIGTTIN and SIGTTOU are not: they only come to
 // the whole group, and stop this process along with the job.
-func relayed() []os.Signal {
-	const firstRealTime, lastRealTime = 35, 64 // C libraries keep those before
-	signals := []os.Signal{
-		unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGABRT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGTERM,
-		unix.SIGCONT, unix.SIGTSTP, unix.SIGXCPU, unix.SIGVTALRM, unix.SIGWINCH, unix.SIGPWR,
+var relayed = []os.Signal{
+	unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGABRT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGTERM,
+	unix.SIGCONT, unix.SIGTSTP, unix.SIGXCPU, unix.SIGVTALRM, unix.SIGWINCH, unix.SIGPWR,
+}
+
+// relayRealTime adds the real-time signals. Go asks another thread for each, so the job does not wait for it.
+func relayRealTime(arrivals chan<- os.Signal) {
+	const first, last = 35, 64 // C libraries keep those before
+	for number := unix.Signal(first); number <= last; number++ {
+		signal.Notify(arrivals, number)
 	}
-	for number := unix.Signal(firstRealTime); number <= lastRealTime; number++ {
-		signals = append(signals, number)
-	}
-	return signals
 }
 
 // withOriginalSignals calls start with the signals ignored and blocked that were when this process began,
 // which is what the job would have inherited. From before the call, signals arrive on the channel.
 func withOriginalSignals(start func()) <-chan os.Signal {
 	arrivals := make(chan os.Signal, 64)
-	signal.Notify(arrivals, relayed()...)
-	for _, sig := range append(relayed(), unix.SIGPIPE, unix.SIGXFSZ, unix.SIGIO) {
+	signal.Notify(arrivals, relayed...)
+	for _, sig := range append([]os.Signal{unix.SIGPIPE, unix.SIGXFSZ, unix.SIGIO}, relayed...) {
 		if C.launch_ignored>>(sig.(unix.Signal)-1)&1 != 0 {
 			signal.Ignore(sig)
 		}
@@ -47,8 +48,9 @@ func withOriginalSignals(start func()) <-chan os.Signal {
 	runtime.UnlockOSThread()
 
 	// The job may handle a signal that it inherited as ignored.
-	signal.Notify(arrivals, relayed()...)
+	signal.Notify(arrivals, relayed...)
 	signal.Ignore(unix.SIGPIPE)
+	go relayRealTime(arrivals)
 	return arrivals
 }
 

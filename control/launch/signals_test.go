@@ -41,7 +41,7 @@ func TestEachSignalReachesTheJobOnce(t *testing.T) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	p := puppet.Start(t, cmd)
 	awaitWitness(t, cmd.Process.Pid)
-	const marker = 40 // passed on after any lower signal, so that all that will arrive has
+	const marker = int(syscall.SIGPWR) // passed on after any lower signal, so that all that will arrive has
 	p.Do(fmt.Sprint("catch ", marker))
 	markers := 0
 	for _, sig := range []syscall.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGTERM} {

@@ -169,9 +169,11 @@ func (v *view) line(path string, number int) string {
 	lines, read := v.sources[path]
 	if !read {
 		if file := v.open(path); file != nil {
-			text, _ := io.ReadAll(io.LimitReader(file, largestFile))
+			if !v.edited(file) {
+				text, _ := io.ReadAll(io.LimitReader(file, largestFile))
+				lines = bytes.Split(bytes.TrimPrefix(text, []byte("\uFEFF")), []byte("\n"))
+			}
 			_ = file.Close()
-			lines = bytes.Split(bytes.TrimPrefix(text, []byte("\uFEFF")), []byte("\n"))
 		}
 		v.sources[path] = lines
 	}

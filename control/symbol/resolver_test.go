@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/cudaguard/cudaguard/cgo"
 	"github.com/cudaguard/cudaguard/store"
@@ -170,6 +171,17 @@ func TestPythonFramesStandForTheInterpreter(t *testing.T) {
 		}
 		if strings.Join(got, " ") != want {
 			t.Errorf("got %v, want %s", got, want)
+		}
+	}
+}
+
+func TestAFileThatWasEditedDuringTheRunIsNotQuoted(t *testing.T) {
+	script := filepath.Join(t.TempDir(), "train.py")
+	check(t, os.WriteFile(script, []byte("\ufeff\tx = 1\r\n"), 0o600))
+	for started, want := range map[time.Time]string{time.Now(): "x = 1", time.Now().Add(-time.Hour): ""} {
+		stack := resolve(Request{[]cgo.Frame{{Kind: cgo.PythonFrame, File: script, Line: 1}}, Process{UID: os.Geteuid(), Started: started}})
+		if got := stack.Frames[0].Source; got != want {
+			t.Errorf("the line is %q, want %q", got, want)
 		}
 	}
 }

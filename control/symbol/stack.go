@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/cudaguard/cudaguard/cgo"
 	"github.com/cudaguard/cudaguard/control/proc"
@@ -16,6 +17,8 @@ type Process struct {
 	Identity proc.Identity
 	UID      int
 	Dir      string // its working directory
+	// Started, unless it is zero, is when the process began. A file that changed later is not what it ran.
+	Started time.Time
 }
 
 // Request is one stack of one process, innermost frame first.

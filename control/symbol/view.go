@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -14,13 +15,14 @@ import (
 type view struct {
 	root    string // "" unless the process is in another container
 	uid     int
+	started time.Time
 	sources map[string][][]byte
 
 	optimizers map[string]string // by file
 }
 
 func viewOf(process Process) *view {
-	v := &view{uid: process.UID, sources: map[string][][]byte{}, optimizers: map[string]string{}}
+	v := &view{uid: process.UID, started: process.Started, sources: map[string][][]byte{}, optimizers: map[string]string{}}
 	if process.Identity.Namespace != proc.Namespace() {
 		if pid := proc.Find(process.Identity); pid != 0 {
 			v.root = proc.Root(pid)
@@ -57,6 +59,13 @@ func (v *view) open(path string) *os.File {
 		return nil
 	}
 	return file
+}
+
+// edited says whether a file has changed since the process began.
+func (v *view) edited(file *os.File) bool {
+	const slack = 5 * time.Second // between this machine's clock and a file server's
+	info, err := file.Stat()
+	return err != nil || (!v.started.IsZero() && info.ModTime().After(v.started.Add(slack)))
 }
 
 // installed says whether a module came with a conda environment.
