@@ -44,22 +44,35 @@ func openCards() ([]card, error) {
 			continue
 		}
 		name, _ := device.GetName()
-		memory, _ := device.GetMemoryInfo()
-		cards = append(cards, card{store.Card{UUID: uuid, Name: name, Index: index, TotalBytes: memory.Total}, device})
+		used, free, _ := memoryOf(device)
+		cards = append(cards, card{store.Card{UUID: uuid, Name: name, Index: index, TotalBytes: used + free}, device})
 	}
 	return cards, nil
 }
 
 // read returns false for a card that gives no figures, such as one whose memory is the host's.
 func (c *card) read() (Usage, bool) {
-	memory, result := c.device.GetMemoryInfo()
-	if result != nvml.SUCCESS {
+	used, free, ok := memoryOf(c.device)
+	if !ok {
 		return Usage{}, false
 	}
-	usage := Usage{Card: c.Card, UsedBytes: memory.Used, FreeBytes: memory.Free}
+	usage := Usage{Card: c.Card, UsedBytes: used, FreeBytes: free}
 	usage.add(c.device.GetComputeRunningProcesses())
+	usage.add(c.device.GetMPSComputeRunningProcesses())
 	usage.add(c.device.GetGraphicsRunningProcesses())
 	return usage, true
+}
+
+// memoryOf leaves out what the driver sets aside for itself, as nvidia-smi and CUDA do. The first form of
+// the call, which is all that drivers before 510 have, counts those hundreds of MiB as used.
+func memoryOf(device nvml.Device) (used, free uint64, ok bool) {
+	if memory, result := device.GetMemoryInfo_v2(); result == nvml.SUCCESS {
+		return memory.Used, memory.Free, true
+	}
+	if memory, result := device.GetMemoryInfo(); result == nvml.SUCCESS {
+		return memory.Used, memory.Free, true
+	}
+	return 0, 0, false
 }
 
 // add lists each process once, though NVML gives one that both computes and draws twice.
