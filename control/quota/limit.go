@@ -88,24 +88,16 @@ func (i item) names(card Card) bool {
 	return i.key == strconv.Itoa(card.Index)
 }
 
-func (i item) rank() int {
-	if isUUIDPrefix(i.key) {
-		return len(i.key)
-	}
-	return min(len(i.key), 1)
-}
-
 func (l Limit) size(card Card) Size {
-	best := item{size: l.rest}
 	for _, item := range l.items {
-		if item.names(card) && item.rank() > best.rank() {
-			best = item
+		if item.names(card) {
+			return item.size
 		}
 	}
-	return best.size
+	return l.rest
 }
 
-// Bytes is the limit on a card, or Unlimited. The longest UUID that names it counts, and then its index.
+// Bytes is the limit on a card, or Unlimited. The first item that names the card counts.
 func (l Limit) Bytes(card Card) uint64 {
 	return l.size(card).Bytes(card.TotalBytes)
 }

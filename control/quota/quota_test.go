@@ -56,6 +56,7 @@ func TestListsGiveEachCardItsOwnLimit(t *testing.T) {
 		"8GiB,1=4GiB,GPU-6f1c=25%":   {8 * gib, 4 * gib, 20 * gib},
 		" gpu-6F1C = 25% , 8g ,01=0": {8 * gib, 0, 20 * gib},
 		"1=4g":                       {Unlimited, 4 * gib, Unlimited},
+		"2=1g,GPU-6f1c=2g":           {Unlimited, Unlimited, 1 * gib},
 		"50%,0=none":                 {Unlimited, 8 * gib, 40 * gib},
 	} {
 		limit, err := ParseLimit(text)
