@@ -236,6 +236,24 @@ func TestARunningJobIsReadAsItIsNowAndRecoveredWhenItEnds(t *testing.T) {
 	}
 }
 
+func TestAJobThatHasNotUsedACardYetIsNotTakenForFinished(t *testing.T) {
+	j := newJob(t)
+	if id := Newest(j.Store); id != "" {
+		t.Errorf("in an empty store, %q is running", id)
+	}
+	j.collector()
+	p := j.start()
+	for _, name := range []string{"", Newest(j.Store)} {
+		if _, err := Open(j.Store, name); err == nil || !strings.Contains(err.Error(), testRun+" has started, but has not used a card yet") {
+			t.Errorf("opening %q gives %v", name, err)
+		}
+	}
+	p.Do("keep 1")
+	if id := Newest(j.Store); id != testRun || !open(t, j.Store, id).Running {
+		t.Errorf("the running job is %q", id)
+	}
+}
+
 func TestABareFolderGivesTheJobThatFailedWithItsSiblings(t *testing.T) {
 	j := newJob(t)
 	j.Output(puppet.Program(t), "keep 7", "_exit 0") // gone before the failure

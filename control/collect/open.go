@@ -79,16 +79,23 @@ func isFolder(storeDir, arg string) bool {
 
 // find returns a run's file, and its claim if it is unfinished. The file may not have been made yet.
 func find(storeDir, arg string) (string, *Claim, error) {
+	// These are noted before the files are, so a run that gets its file meanwhile is among one or the other.
+	named := slices.DeleteFunc(Claims(storeDir), func(c *Claim) bool { return !strings.HasPrefix(c.Run.ID, strings.ToLower(arg)) })
+	unstored := slices.DeleteFunc(slices.Clone(named), func(c *Claim) bool { return !c.onlySegments() })
+
 	path, err := store.Find(storeDir, arg)
 	var since time.Time
 	if err == nil && arg == "" {
 		header, _ := store.ReadHeader(path)
 		since = header.Run.Started
 	}
-	for _, claim := range Claims(storeDir) {
-		if (err != nil || arg == "") && strings.HasPrefix(claim.Run.ID, arg) && claim.Run.Started.After(since) && claim.onlySegments() {
+	for _, claim := range unstored {
+		if (err != nil || arg == "") && claim.Run.Started.After(since) {
 			path, since, err = store.Path(storeDir, claim.Run.ID), claim.Run.Started, nil
 		}
+	}
+	if err != nil && len(named) == 1 && !named[0].hasFile() {
+		err = fmt.Errorf("run %s has started, but has not used a card yet; try again when it has", named[0].Run.ID)
 	}
 	if err != nil {
 		return "", nil, err
@@ -96,11 +103,27 @@ func find(storeDir, arg string) (string, *Claim, error) {
 	return path, readClaim(filepath.Dir(path), strings.TrimSuffix(filepath.Base(path), ".db")), nil
 }
 
+// Newest returns the id of the job that was started last of those that are running, or "". It is what
+// "now" means when no run is named. A job that has used a card outranks any that has not.
+func Newest(storeDir string) string {
+	running := Recover(storeDir)
+	claims := slices.DeleteFunc(Claims(storeDir), func(c *Claim) bool { return !running[c.Run.ID] })
+	slices.SortFunc(claims, func(a, b *Claim) int { return b.Run.Started.Compare(a.Run.Started) })
+	if len(claims) == 0 {
+		return ""
+	}
+	return claims[max(slices.IndexFunc(claims, func(c *Claim) bool { return c.onlySegments() || c.hasFile() }), 0)].Run.ID
+}
+
+func (c *Claim) hasFile() bool {
+	_, err := os.Stat(store.Path(c.dir, c.Run.ID))
+	return err == nil
+}
+
 // onlySegments says whether the job has a record that its controller has not begun to store.
 func (c *Claim) onlySegments() bool {
 	paths, _ := cgo.Segments(c.Run.Segments)
-	_, err := os.Stat(store.Path(c.dir, c.Run.ID))
-	return len(paths) > 0 && err != nil && c.local()
+	return len(paths) > 0 && !c.hasFile() && c.local()
 }
 
 // openSegments opens the job's segments, by name, and says whether any of their processes is alive.

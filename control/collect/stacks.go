@@ -48,7 +48,7 @@ func (c *Collector) newStack(p *process, row uint32, again bool) store.StackID {
 	if len(frames) == 0 {
 		return store.NoStack
 	}
-	owner := symbol.Process{Identity: p.identity, UID: p.header.UID, Dir: c.run.Processes[p.id-1].Dir}
+	owner := symbol.Process{Identity: p.identity, UID: p.header.UID, Dir: c.run.Processes[p.id-1].Dir, Started: p.header.StartedAt}
 	request := symbol.Request{Frames: frames, Process: owner}
 	stack := symbol.Plain(request)
 	stack.Key = keyOf(&stack)
@@ -105,7 +105,20 @@ func (c *Collector) resolveNext() {
 	for i := range requests {
 		requests[i] = s.working[i].request
 	}
-	go func() { s.resolved <- s.resolver.Resolve(requests) }()
+	go func() { s.resolved <- s.resolve(requests) }()
+}
+
+// resolve falls back on plain stacks. A panic on this goroutine would end the controller, whose caller
+// would take the job to have ended.
+func (s *stacks) resolve(requests []symbol.Request) (resolved []store.Stack) {
+	defer func() {
+		if recover() != nil {
+			for _, request := range requests {
+				resolved = append(resolved, symbol.Plain(request))
+			}
+		}
+	}()
+	return s.resolver.Resolve(requests)
 }
 
 func (c *Collector) takeResolved() {
