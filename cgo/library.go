@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/cudaguard/cudaguard/cgo/build"
 	"github.com/cudaguard/cudaguard/shim"
 )
@@ -40,6 +42,26 @@ func Library() (string, error) {
 	}
 	return "", fmt.Errorf("no folder can hold the library (%s); set XDG_CACHE_HOME to one that is writable and allows programs",
 		strings.Join(reasons, "; "))
+}
+
+// LibraryForChildren is Library for a process that outlives those it starts. Where no folder will do, as
+// in a container with a read-only root, it keeps the library in its own memory and names that.
+func LibraryForChildren() (string, error) {
+	path, err := Library()
+	if err == nil || shim.Prebuilt() == nil {
+		return path, err
+	}
+	// With the slash, /proc/PID/maps shows the library under its usual name.
+	fd, failed := unix.MemfdCreate("/libcudaguard.so", unix.MFD_CLOEXEC)
+	if failed != nil {
+		return "", err
+	}
+	self, failed := os.Readlink("/proc/self")
+	if written, _ := unix.Write(fd, shim.Prebuilt()); failed != nil || written != len(shim.Prebuilt()) {
+		_ = unix.Close(fd)
+		return "", err
+	}
+	return fmt.Sprintf("/proc/%s/fd/%d", self, fd), nil
 }
 
 // LibraryBytes returns the content of libcudaguard.so.

@@ -101,20 +101,31 @@ func startChild(program string, args, env []string) (*child, error) {
 	c := &child{}
 	var err error
 	c.signals = withOriginalSignals(func() {
-		attributes := &syscall.ProcAttr{Env: env, Files: []uintptr{0, 1, 2}}
-		c.pid, err = syscall.ForkExec(program, args, attributes)
-		if errors.Is(err, unix.ENOEXEC) && !strings.HasPrefix(head(program), "\x7fELF") {
-			c.pid, err = syscall.ForkExec("/bin/sh", append([]string{"/bin/sh", program}, args[1:]...), attributes)
-		}
+		err = asExecvp(program, args, func(program string, args []string) (err error) {
+			c.pid, err = syscall.ForkExec(program, args, &syscall.ProcAttr{Env: env, Files: []uintptr{0, 1, 2}})
+			return err
+		})
 	})
-	switch {
-	case errors.Is(err, unix.ENOENT):
-		return nil, &Error{statusNotFound, fmt.Errorf("cannot run %s: its interpreter %q was not found", program, interpreter(program))}
-	case err != nil:
-		return nil, &Error{statusCannotRun, fmt.Errorf("cannot run %s: %w", program, err)}
+	if err != nil {
+		return nil, err
 	}
 	c.witness = startWitness()
 	return c, nil
+}
+
+// asExecvp runs a program, or has the shell run it if it is a script with no first line.
+func asExecvp(program string, args []string, run func(program string, args []string) error) error {
+	err := run(program, args)
+	if errors.Is(err, unix.ENOEXEC) && !strings.HasPrefix(head(program), "\x7fELF") {
+		err = run("/bin/sh", append([]string{"/bin/sh", program}, args[1:]...))
+	}
+	switch {
+	case errors.Is(err, unix.ENOENT):
+		return &Error{statusNotFound, fmt.Errorf("cannot run %s: its interpreter %q was not found", program, interpreter(program))}
+	case err != nil:
+		return &Error{statusCannotRun, fmt.Errorf("cannot run %s: %w", program, err)}
+	}
+	return nil
 }
 
 // wait passes signals on, stops when the job stops for the terminal, and returns how the job ended.

@@ -62,6 +62,7 @@ type launcher struct {
 	Job
 	name    string         // CUDAGUARD_JOB
 	claim   *collect.Claim // nil if the job cannot be recorded
+	tight   string         // the limit that leaves no room for a controller, if there is one
 	monitor *gpu.Monitor
 	lines   chan string
 }
@@ -103,8 +104,7 @@ func Run(job Job) (int, error) {
 	return endAs(status), nil
 }
 
-func (l *launcher) start(flush func()) (*child, error) {
-	var err error
+func (l *launcher) start(flush func()) (job *child, err error) {
 	if l.monitor, err = checkPolicy(l.Policy); err != nil {
 		return nil, Refusal(err)
 	}
@@ -112,22 +112,30 @@ func (l *launcher) start(flush func()) (*child, error) {
 	if err != nil {
 		return nil, err
 	}
-	library, err := cgo.Library()
+	library, err := cgo.LibraryForChildren()
 	if err != nil {
 		return nil, Refusal(err)
 	}
+	l.tight = tightLimit()
 	if err := l.prepare(); err != nil {
 		return nil, Refusal(err)
 	}
 	if warning := cannotPreload(program); warning != "" {
 		l.say("warning: %s", warning)
 	}
+	if l.tight != "" {
+		l.say("`%s` is too low for a controller, so the job runs with the library alone; `cudaguard dump` will read its record", l.tight)
+	}
 	flush()
-	child, err := startChild(program, l.Command, l.environment(library))
+	if l.tight != "" {
+		err = becomeJob(program, l.Command, l.environment(library))
+	} else {
+		job, err = startChild(program, l.Command, l.environment(library))
+	}
 	if err != nil && l.claim != nil {
 		l.claim.Discard()
 	}
-	return child, err
+	return job, err
 }
 
 // awaitReport lets a user who tires of waiting interrupt. The next dump or list then finishes the run.

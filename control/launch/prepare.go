@@ -28,6 +28,9 @@ func (l *launcher) prepare() error {
 		Run:     store.Run{ID: store.NewID(l.Store), Job: os.Getenv("CUDAGUARD_JOB"), Command: l.Command, Started: time.Now()},
 		MaxSize: l.MaxSize, Parent: os.Getpid(),
 	}
+	if l.tight != "" {
+		claim.Parent = os.Getppid()
+	}
 	run := &claim.Run
 	run.Dir, _ = os.Getwd()
 
@@ -163,7 +166,10 @@ func shareJobFile(from, to, name string) error {
 // environment is this process's own, in its order, with the library's variables changed or added.
 func (l *launcher) environment(library string) []string {
 	// Another exec's library gives way, or every call would be counted twice.
-	isOurs := func(path string) bool { return strings.Contains(filepath.Base(path), "libcudaguard") }
+	isOurs := func(path string) bool {
+		target, _ := os.Readlink(path)
+		return strings.Contains(filepath.Base(path)+filepath.Base(target), "libcudaguard")
+	}
 	preloads := strings.FieldsFunc(os.Getenv("LD_PRELOAD"), func(r rune) bool { return r == ':' || r == ' ' })
 	changes := map[string]string{
 		"LD_PRELOAD":       strings.Join(append(slices.DeleteFunc(preloads, isOurs), library), ":"),
@@ -176,6 +182,9 @@ func (l *launcher) environment(library string) []string {
 	}
 	if l.claim != nil {
 		changes["CUDAGUARD_DIR"], changes["CUDAGUARD_CONTROLLED"] = l.claim.Run.Segments, "1"
+	}
+	if l.tight != "" {
+		changes["CUDAGUARD_CONTROLLED"] = ""
 	}
 	env := slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		name, _, _ := strings.Cut(variable, "=")

@@ -11,6 +11,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/cudaguard/cudaguard/shim"
 	"github.com/cudaguard/cudaguard/testdata/puppet"
 	"github.com/cudaguard/cudaguard/testdata/rig"
 )
@@ -40,8 +41,11 @@ func TestScripts(t *testing.T) {
 			return nil
 		},
 		Condition: func(name string) (bool, error) {
-			if name == "mount" {
+			switch name {
+			case "mount":
 				return exec.Command("unshare", "-rm", "mount", "-t", "tmpfs", "none", t.TempDir()).Run() == nil, nil
+			case "prebuilt":
+				return shim.Prebuilt() != nil, nil
 			}
 			_, err := exec.LookPath("nvidia-smi") // nvml: this machine has a real driver
 			return err == nil, nil
