@@ -16,7 +16,7 @@ func doctorCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "doctor",
 		Usage:     "check that cudaguard works here, and say what to do if not",
-		UsageText: "cudaguard doctor [--python PROGRAM] [--json]",
+		UsageText: "cudaguard doctor [--python PROGRAM] [--json]\n\ncudaguard doctor\ncudaguard doctor --python .venv/bin/python",
 		Description: "Checks the driver, NVML, the cards, the library and the folders. Then runs a probe and your Python\n" +
 			"under the library, each for a moment on the first visible card. Exits 1 if a check fails.",
 		Flags: []cli.Flag{

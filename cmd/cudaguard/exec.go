@@ -19,7 +19,7 @@ func execCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "exec",
 		Usage:     "run a job under the guard",
-		UsageText: "cudaguard exec [flags] COMMAND [ARGUMENT...]",
+		UsageText: "cudaguard exec [flags] COMMAND [ARGUMENT...]\n\ncudaguard exec python train.py\ncudaguard exec --quota 8GiB torchrun --nproc-per-node 2 train.py",
 		Description: "Records every allocation of the job and its children, and says why if it runs out of memory.\n" +
 			"Flags end at COMMAND. The command writes only to standard error, and exits as the job did;\n" +
 			"its own failures are 125, 126 and 127.",

@@ -24,6 +24,8 @@ var layers = [][]string{
 	{"control/collect"},
 	{"control/launch"},
 	{"control/doctor"},
+	{"control/complete", "control/output"},
+	{"control/export"},
 	{"cmd/cudaguard", "cmd/cudaguard/cudaguard-probe"},
 }
 

@@ -21,11 +21,14 @@ func verbs() []*cli.Command {
 		dumpCommand(),
 		listCommand(),
 		historyCommand(),
+		exportCommand(),
 		pruneCommand(),
 		serveCommand(),
 		quotaCommand(),
 		shimCommand(),
 		doctorCommand(),
+		completionCommand(),
+		answerCommand(),
 		manCommand(),
 		followCommand(),
 	}
@@ -69,6 +72,7 @@ func newApp() *cli.App {
 	for _, verb := range app.Commands {
 		// Otherwise an argument that happens to be "help" or "h" is taken for a verb.
 		verb.HideHelpCommand = true
+		labelExamples(verb)
 		verb.Flags = append(verb.Flags, storeFlag())
 		if verb.OnUsageError == nil {
 			verb.OnUsageError = onUsageError

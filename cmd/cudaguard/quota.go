@@ -16,7 +16,7 @@ func quotaCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "quota",
 		Usage:     "change a running job's limits",
-		UsageText: "cudaguard quota [RUN] SIZE [flags]",
+		UsageText: "cudaguard quota [RUN] SIZE [flags]\n\ncudaguard quota 8GiB\ncudaguard quota 7f3a 50% --on-quota warn",
 		Description: "SIZE is as for exec's --quota, or none. RUN may be left out while only one job is running.\n" +
 			"The limit holds from the job's next request. Lowering it never takes memory away.",
 		Flags: limitFlags(),

@@ -22,7 +22,7 @@ func serveCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "serve",
 		Usage:     "guard every job on a node, and answer Prometheus",
-		UsageText: "cudaguard serve --dir DIR [flags]\ncudaguard serve --check --policy FILE",
+		UsageText: "cudaguard serve --dir DIR [flags]\ncudaguard serve --check --policy FILE\n\ncudaguard serve --dir /run/cudaguard --policy /etc/cudaguard/policy.yaml",
 		Description: "Adopts each job that preloads the library with CUDAGUARD_DIR=DIR, stores its run and gives it\n" +
 			"the policy's limits. It can be stopped and started again while jobs run.",
 		Flags: []cli.Flag{

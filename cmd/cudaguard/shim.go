@@ -12,7 +12,7 @@ func shimCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "shim",
 		Usage:       "write out libcudaguard.so, for LD_PRELOAD",
-		UsageText:   "cudaguard shim [-o FILE]",
+		UsageText:   "cudaguard shim [-o FILE]\n\ncudaguard shim -o ./libcudaguard.so",
 		Description: "Without -o, prints the path of the copy that exec uses.",
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "output", Aliases: []string{"o"}, Usage: "write the library to `FILE`, or into that folder", TakesFile: true},
