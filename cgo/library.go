@@ -22,8 +22,10 @@ import (
 // library compiles one on first use.
 func Library() (string, error) {
 	content := shim.Prebuilt()
-	name := "libcudaguard-" + shim.PrebuiltName(runtime.GOARCH)
-	if content != nil {
+	var name string
+	if content == nil {
+		name = "libcudaguard-" + shim.PrebuiltName(runtime.GOARCH)
+	} else {
 		digest := sha256.Sum256(content)
 		name = fmt.Sprintf("libcudaguard-%x.so", digest[:8])
 	}

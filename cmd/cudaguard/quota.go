@@ -7,6 +7,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/cudaguard/cudaguard/control/collect"
 	"github.com/cudaguard/cudaguard/control/launch"
 	"github.com/cudaguard/cudaguard/control/quota"
 	"github.com/cudaguard/cudaguard/control/text"
@@ -19,37 +20,44 @@ func quotaCommand() *cli.Command {
 		UsageText: "cudaguard quota [RUN] SIZE [flags]\n\ncudaguard quota 8GiB\ncudaguard quota 7f3a 50% --on-quota warn",
 		Description: "SIZE is as for exec's --quota, or none. RUN may be left out while only one job is running.\n" +
 			"The limit holds from the job's next request. Lowering it never takes memory away.",
-		Flags: limitFlags(),
-		Action: func(c *cli.Context) error {
-			args := c.Args().Slice()
-			if len(args) == 1 {
-				args = []string{"", args[0]}
-			}
-			if len(args) != 2 || args[1] == "" {
-				return usageError(c, "quota needs a run and a size, as in `cudaguard quota 7f3a 8GiB`")
-			}
-			dir, err := storeDir(c)
-			if err != nil {
-				return err
-			}
-			changes, err := policyOf(c)
-			if err != nil {
-				return err
-			}
-			changes[quota.Quota] = args[1]
-			name, err := launch.ChangeLimits(dir, args[0], changes)
-			if fault := (*quota.Error)(nil); errors.As(err, &fault) {
-				if fault.Variable == quota.Quota {
-					return fault.Err
-				}
-				return blameFlag(c, fault)
-			}
-			if err == nil {
-				_, err = fmt.Fprintln(c.App.Writer, text.Safe(fmt.Sprintf("The quota of %s is now %s.", name, strings.TrimSpace(args[1]))))
-			}
-			return err
-		},
+		Flags:  limitFlags(),
+		Action: changeQuota,
 	}
+}
+
+func changeQuota(c *cli.Context) error {
+	dir, err := storeDir(c)
+	if err != nil {
+		return err
+	}
+	args := c.Args().Slice()
+	// The start of an id, such as 7312 or 64b, reads as a size that would end the job.
+	if len(args) == 1 && !collect.NamesUnfinished(dir, args[0]) {
+		args = []string{"", args[0]}
+	}
+	if len(args) != 2 || args[1] == "" {
+		return usageError(c, "quota needs a run and a size, as in `cudaguard quota 7f3a 8GiB`")
+	}
+	changes, err := policyOf(c)
+	if err != nil {
+		return err
+	}
+	changes[quota.Quota] = args[1]
+	name, err := launch.ChangeLimits(dir, args[0], changes)
+	if fault := (*quota.Error)(nil); errors.As(err, &fault) {
+		if fault.Variable == quota.Quota {
+			return fault.Err
+		}
+		return blameFlag(c, fault)
+	}
+	if err != nil {
+		return err
+	}
+	if doubt := changes.Doubt(); doubt != "" {
+		_, _ = fmt.Fprintln(c.App.ErrWriter, "cudaguard: warning:", doubt)
+	}
+	_, err = fmt.Fprintln(c.App.Writer, text.Safe(fmt.Sprintf("The quota of %s is now %s.", name, strings.TrimSpace(args[1]))))
+	return err
 }
 
 // policyVariables gives the library's variable for each flag that sets a limit.

@@ -140,8 +140,9 @@ func (c *Claim) Discard() {
 func removeFolder(dir, jobFile string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		if suffix := filepath.Ext(entry.Name()); suffix == ".job" || suffix == ".new" || suffix == ".seg" {
-			_ = os.Remove(filepath.Join(dir, entry.Name()))
+		path := filepath.Join(dir, entry.Name())
+		if suffix := filepath.Ext(path); suffix == ".job" || suffix == ".new" || (suffix == ".seg" && !isNewer(path)) {
+			_ = os.Remove(path)
 		}
 	}
 	if err := os.Remove(dir); err != nil && !errors.Is(err, os.ErrNotExist) {
@@ -152,6 +153,15 @@ func removeFolder(dir, jobFile string) {
 	if shared := filepath.Join(filepath.Dir(dir), jobFile); unix.Lstat(shared, &stat) == nil && stat.Nlink == 1 && !cgo.JobInUse(shared) {
 		_ = os.Remove(shared)
 	}
+}
+
+// isNewer says whether a segment is one that only a later cudaguard can read, and that must wait for it.
+func isNewer(path string) bool {
+	segment, err := cgo.OpenSegment(path)
+	if err == nil {
+		_ = segment.Close()
+	}
+	return errors.Is(err, cgo.ErrNewer)
 }
 
 func (c *Claim) path() string { return filepath.Join(c.dir, c.Run.ID+claimSuffix) }

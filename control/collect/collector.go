@@ -24,13 +24,7 @@ import (
 	"github.com/cudaguard/cudaguard/store"
 )
 
-// How long to wait between polls. A ring of the default size holds a tenth of a second at five million
-// events a second.
 const (
-	idlePoll = 50 * time.Millisecond
-	calmPoll = 20 * time.Millisecond
-	busyPoll = time.Millisecond
-
 	commitEvery     = time.Second
 	idleCommitEvery = 30 * time.Second
 )
@@ -62,6 +56,7 @@ type Collector struct {
 	adopted   map[string]bool  // by the segment's name
 	stacks    stacks
 	samples   samples
+	pace      pace
 	sequence
 
 	commits   uint64
@@ -164,7 +159,7 @@ func (c *Collector) Poll() time.Duration {
 	if c.offline {
 		now = math.MaxInt64
 	}
-	wait := c.drain(now)
+	c.drain(now)
 	c.sample(reading)
 	c.takeResolved()
 	c.resolveNext()
@@ -173,14 +168,20 @@ func (c *Collector) Poll() time.Duration {
 		c.recorder.Commit(c.snapshot())
 	}
 	c.removeFinished()
-	return wait
+	return c.pace.wait
 }
 
 func (c *Collector) scan() {
 	if c.folder == nil {
 		return
 	}
+	known := c.folder.deleted
 	segments, faults := c.folder.Scan()
+	if c.folder.deleted && !known && !c.offline && c.recorder != nil {
+		const effect = "the record may be incomplete, and processes that start later share no quota with the earlier ones"
+		c.options.Warn(fmt.Sprintf("%s was deleted; the job goes on, but %s", c.run.Segments, effect))
+		c.Note("The job's folder of segments was deleted while it ran, so %s.", effect)
+	}
 	for _, segment := range segments {
 		c.Adopt(segment)
 	}

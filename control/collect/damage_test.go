@@ -52,10 +52,17 @@ func TestEachThingThatASegmentLacksHasItsNote(t *testing.T) {
 	segment := sample(t)
 	for bit := cgo.MissingBlocks; bit <= cgo.MissingShare; bit <<= 1 {
 		binary.LittleEndian.PutUint32(segment[missingAt:], uint32(bit))
-		if notes := open(t, t.TempDir(), folderWith(t, segment)).Run.Run.Notes; len(notes) != 2 || !strings.Contains(notes[1], "rocess 1 ") {
+		if notes := complaints(open(t, t.TempDir(), folderWith(t, segment))); len(notes) != 1 || !strings.Contains(notes[0], "rocess 1 ") {
 			t.Errorf("with bit %#x the notes are %q", bit, notes)
 		}
 	}
+}
+
+// complaints are a run's notes, less those that the sound sample has too.
+func complaints(opened *Opened) []string {
+	return slices.DeleteFunc(slices.Clone(opened.Run.Run.Notes), func(note string) bool {
+		return strings.HasPrefix(note, "No controller") || strings.HasPrefix(note, "Some of the job's files")
+	})
 }
 
 // usedWords returns the offsets of the words that are not zero. Most of a segment is room to grow.
@@ -87,13 +94,16 @@ func readSpoiled(t *testing.T, segment []byte) (sizes []uint64, warned bool) {
 			}
 		}
 	}
-	return sizes, len(opened.Run.Run.Notes) > 1
+	return sizes, len(complaints(opened)) > 0
 }
 
 func TestSoakDamageNeverSilentlyChangesTheLiveSet(t *testing.T) {
 	t.Parallel()
 	good := sample(t)
-	want, _ := readSpoiled(t, good)
+	want, warned := readSpoiled(t, good)
+	if warned {
+		t.Fatal("the sound sample is complained of")
+	}
 	words := usedWords(good)
 	random := rand.New(rand.NewPCG(9, 9))
 	noticed := 0

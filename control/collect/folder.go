@@ -13,6 +13,7 @@ import (
 type Folder struct {
 	dir     string
 	seen    map[string]bool
+	deleted bool      // it was there, and has been found missing since
 	settled time.Time // the folder's time of change, once a scan cannot have missed anything of that time
 }
 
@@ -23,6 +24,7 @@ func NewFolder(dir string) *Folder { return &Folder{dir: dir} }
 // a segment gives one fault, and is then left alone.
 func (f *Folder) Scan() (segments []*cgo.Segment, faults []error) {
 	info, err := os.Stat(f.dir)
+	f.deleted = f.deleted || (f.seen != nil && errors.Is(err, os.ErrNotExist))
 	if err != nil || info.ModTime().Equal(f.settled) {
 		return nil, nil
 	}

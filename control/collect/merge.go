@@ -41,13 +41,13 @@ func (h byTime) runnerUp() time.Duration {
 	return due
 }
 
-// drain records the events from before the watermark, in order of time, and returns how long to wait.
+// drain records the events from before the watermark, in order of time.
 // Later ones wait for the next round, because a process that was looked at earlier may precede them.
-func (c *Collector) drain(watermark time.Duration) time.Duration {
+func (c *Collector) drain(watermark time.Duration) {
 	c.ceiling = watermark
-	wait := idlePoll
+	c.pace.begin(time.Now())
 	for _, p := range c.processes {
-		wait = min(wait, c.look(p))
+		c.look(p)
 	}
 	c.dateExits()
 	for _, p := range c.processes {
@@ -72,7 +72,6 @@ func (c *Collector) drain(watermark time.Duration) time.Duration {
 		}
 	}
 	c.flush()
-	return wait
 }
 
 // prepare says whether the process has more to record in this round, and sets when that happened.

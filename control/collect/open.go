@@ -1,7 +1,6 @@
 package collect
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -80,7 +79,7 @@ func isFolder(storeDir, arg string) bool {
 // find returns a run's file, and its claim if it is unfinished. The file may not have been made yet.
 func find(storeDir, arg string) (string, *Claim, error) {
 	// These are noted before the files are, so a run that gets its file meanwhile is among one or the other.
-	named := slices.DeleteFunc(Claims(storeDir), func(c *Claim) bool { return !strings.HasPrefix(c.Run.ID, strings.ToLower(arg)) })
+	named := claimsNamed(storeDir, arg)
 	unstored := slices.DeleteFunc(slices.Clone(named), func(c *Claim) bool { return !c.onlySegments() })
 
 	path, err := store.Find(storeDir, arg)
@@ -102,6 +101,13 @@ func find(storeDir, arg string) (string, *Claim, error) {
 	}
 	return path, readClaim(filepath.Dir(path), strings.TrimSuffix(filepath.Base(path), ".db")), nil
 }
+
+func claimsNamed(storeDir, prefix string) []*Claim {
+	return slices.DeleteFunc(Claims(storeDir), func(c *Claim) bool { return !strings.HasPrefix(c.Run.ID, strings.ToLower(prefix)) })
+}
+
+// NamesUnfinished says whether a word begins the id of a run that is not finished.
+func NamesUnfinished(storeDir, word string) bool { return len(claimsNamed(storeDir, word)) > 0 }
 
 // Newest returns the id of the job that was started last of those that are running, or "". It is what
 // "now" means when no run is named. A job that has used a card outranks any that has not.
@@ -199,62 +205,6 @@ func (o *Opened) bringUpToDate(claim *Claim) (running bool, err error) {
 		return false, nil
 	}
 	return running, err
-}
-
-// Recover finishes the runs of a store whose jobs have ended without a controller, and returns the ids of
-// those that are still going. What it cannot finish it leaves as it is, for another time.
-func Recover(storeDir string) (running map[string]bool) {
-	running = map[string]bool{}
-	for _, claim := range Claims(storeDir) {
-		running[claim.Run.ID] = !claim.Take() || !claim.recover()
-		claim.Release()
-	}
-	maps.DeleteFunc(running, func(_ string, going bool) bool { return !going })
-	return running
-}
-
-// recover returns false if the job may still be running.
-func (c *Claim) recover() bool {
-	if !c.local() && !c.silent() {
-		return false
-	}
-	segments, alive := c.openSegments()
-	if alive || c.HasProcesses(0) {
-		closeAll(segments)
-		return false
-	}
-	_, err := newCollector(c, c.dir, Options{}).finishOffline(segments, func(run *store.Run) {
-		if run.ExitCode == nil && run.Signal == "" && !c.Shared {
-			run.Notes = append(run.Notes, "The controller did not see the job end. The run was completed afterwards from the job's segments.")
-		}
-		c.InferEnd(run)
-	})
-	if errors.Is(err, errFinished) {
-		c.Discard()
-	}
-	return true
-}
-
-// silent says whether a recorder on another machine has stopped. Its lock may not be visible from here,
-// but even when idle it commits.
-func (c *Claim) silent() bool {
-	const longestSilence = 20 * idleCommitEvery
-	info, err := os.Stat(store.Path(c.dir, c.Run.ID))
-	return err == nil && time.Since(info.ModTime()) > longestSilence
-}
-
-// InferEnd takes the job's exit code from its first process, where nobody saw the job end.
-func (c *Claim) InferEnd(run *store.Run) {
-	pids := map[int]bool{}
-	for _, p := range run.Processes {
-		pids[p.PID] = true
-	}
-	roots := slices.DeleteFunc(slices.Clone(run.Processes), func(p store.Process) bool {
-		return pids[p.ParentPID] || (c.Parent != 0 && p.ParentPID != c.Parent)
-	})
-	if len(roots) == 1 && run.Signal == "" {
-		run.ExitCode = cmp.Or(run.ExitCode, roots[0].ExitCode)
-	}
 }
 
 // JobFileOf returns the name of a segment's job file, which is what the processes of a job have in common.

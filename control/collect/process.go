@@ -84,18 +84,18 @@ func (p *process) close() {
 // when puts a reading of the process's clock on the run's.
 func (p *process) when(clock uint64) time.Duration { return time.Duration(clock) - p.zero }
 
-// look sees how far the process has got, and returns how soon it should be looked at again.
-func (c *Collector) look(p *process) time.Duration {
+// look sees how far the process has got.
+func (c *Collector) look(p *process) {
 	p.overdue = p.last
 	if p.dead || p.ended {
-		return idlePoll
+		return
 	}
 	// Asked first, so that the count of a process found dead is final.
 	p.dead = !p.segment.Alive()
 	last, err := p.segment.Seq()
 	if err != nil {
 		c.giveUp(p, err)
-		return idlePoll
+		return
 	}
 	p.last = max(p.last, last)
 	fresh := p.last - p.overdue
@@ -105,13 +105,7 @@ func (c *Collector) look(p *process) time.Duration {
 	if !p.dead && !c.offline {
 		p.seenAlive = c.ceiling
 	}
-	switch {
-	case fresh == 0:
-		return idlePoll
-	case fresh < p.header.RingEvents/16 || fresh < eventsAtOnce:
-		return calmPoll
-	}
-	return busyPoll
+	c.pace.saw(fresh, p.header.RingEvents)
 }
 
 // refill reads the next events. If they are gone or spoiled, it plans a repair instead.

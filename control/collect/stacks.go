@@ -2,8 +2,10 @@ package collect
 
 import (
 	"encoding/binary"
+	"fmt"
 	"hash/fnv"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cudaguard/cudaguard/control/symbol"
@@ -141,6 +143,20 @@ func (c *Collector) awaitResolved() {
 			c.Note("Some stacks have addresses in place of names, because reading the job's files took over %v.", patience)
 			return
 		}
+	}
+	if c.stacks.resolver != nil {
+		c.noteMissing(c.stacks.resolver.Missing())
+	}
+}
+
+func (c *Collector) noteMissing(paths []string) {
+	const mostNamed = 3
+	list := strings.Join(paths[:min(len(paths), mostNamed)], ", ")
+	if len(paths) > mostNamed {
+		list += fmt.Sprintf(" and %d more", len(paths)-mostNamed)
+	}
+	if list != "" {
+		c.Note("Some of the job's files could not be read, or had changed: %s. Python frames there lack the text of their lines, and native ones their names.", list)
 	}
 }
 

@@ -45,8 +45,12 @@ type document struct {
 		LostEvents uint64 `json:"lost_events"`
 	}
 	Moment    struct{ Kind string }
-	Diagnosis struct{ Cause string }
-	Devices   []struct {
+	Diagnosis struct {
+		Cause        string
+		Contributing []string
+		Sites        []struct{ Line int }
+	}
+	Devices []struct {
 		UUID     string
 		Total    uint64  `json:"total_bytes"`
 		Driver   uint64  `json:"driver_bytes"`

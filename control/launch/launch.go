@@ -120,8 +120,10 @@ func (l *launcher) start(flush func()) (job *child, err error) {
 	if err := l.prepare(); err != nil {
 		return nil, Refusal(err)
 	}
-	if warning := cannotPreload(program); warning != "" {
-		l.say("warning: %s", warning)
+	for _, warning := range []string{l.Policy.Doubt(), cannotPreload(program)} {
+		if warning != "" {
+			l.say("warning: %s", warning)
+		}
 	}
 	if l.tight != "" {
 		l.say("`%s` is too low for a controller, so the job runs with the library alone; `cudaguard dump` will read its record", l.tight)

@@ -74,7 +74,7 @@ func TestSoakTheJobAndItsRecordOutliveTheController(t *testing.T) {
 			m.dump("--at", "first-oom").wantDriverBlocks(t, atFailure)
 			end := m.dump("--at", "end")
 			end.wantDriverBlocks(t, atEnd)
-			if left, _ := os.ReadDir(m.Segments); end.Run.LostEvents == 0 || len(left) > 0 {
+			if left, _ := os.ReadDir(m.Segments); end.Run.LostEvents == 0 || !strings.Contains(m.cudaguard("dump"), " lost") || len(left) > 0 {
 				t.Errorf("%d events are said to be lost, and %v is left", end.Run.LostEvents, left)
 			}
 		})
@@ -105,7 +105,7 @@ func TestTheJobGoesOnWhateverHappensToTheDisk(t *testing.T) {
 			puppet.Await(t, "the fault", func() bool { return fault(m, p) == nil })
 			p.Do("churn 3000", "keep 5000")
 			want := p.Live()
-			if status := p.Exit(9); status.ExitStatus() != 9 || strings.Count(p.Stderr(), "the job goes on") > 1 || strings.Contains(p.Stderr(), "bug") {
+			if status := p.Exit(9); status.ExitStatus() != 9 || warnings(p.Stderr()) != 1 || strings.Contains(p.Stderr(), "bug") {
 				t.Errorf("the command ended with %#x, and said:\n%s", status, p.Stderr())
 			}
 			if name == "the store is deleted" {
@@ -114,6 +114,29 @@ func TestTheJobGoesOnWhateverHappensToTheDisk(t *testing.T) {
 				m.dump("--at", "end").wantDriverBlocks(t, want)
 			}
 		})
+	}
+}
+
+// warnings counts the controller's own. The library's begin with "the record".
+func warnings(stderr string) (count int) {
+	for line := range strings.Lines(stderr) {
+		if strings.Contains(line, "the job goes on") && !strings.HasPrefix(line, "cudaguard: the record") {
+			count++
+		}
+	}
+	return count
+}
+
+func TestASegmentFromANewerLibraryIsReportedAndKept(t *testing.T) {
+	m := newMachine(t)
+	const newer = `{ printf 'GSEGMENT\377'; head -c 9999 /dev/zero; } >x && mv x "$CUDAGUARD_DIR/1.seg" && "$0" 'keep 1'`
+	result := m.Finish(m.exec("sh", "-c", newer))
+	kept, _ := filepath.Glob(filepath.Join(m.Segments, "*", "*"))
+	if result.Code != 0 || !strings.Contains(result.Stderr, "a newer library wrote it (format 255") || len(kept) != 1 {
+		t.Errorf("the job gave %+v, and left %v", result, kept)
+	}
+	if m.dump(); !strings.Contains(m.cudaguard("dump"), "A process is missing") {
+		t.Error("dump does not say what it lacks")
 	}
 }
 

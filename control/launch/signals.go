@@ -20,7 +20,7 @@ var relayed = []os.Signal{
 	unix.SIGCONT, unix.SIGTSTP, unix.SIGXCPU, unix.SIGVTALRM, unix.SIGWINCH, unix.SIGPWR,
 }
 
-// relayRealTime adds the real-time signals. Go asks another thread for each, so the job does not wait for it.
+// relayRealTime adds the real-time signals. Go asks another thread for each, which a short command need not pay for.
 func relayRealTime(arrivals chan<- os.Signal) {
 	const first, last = 35, 64 // C libraries keep those before
 	for number := unix.Signal(first); number <= last; number++ {
@@ -50,7 +50,7 @@ func withOriginalSignals(start func()) <-chan os.Signal {
 	// The job may handle a signal that it inherited as ignored.
 	signal.Notify(arrivals, relayed...)
 	signal.Ignore(unix.SIGPIPE)
-	go relayRealTime(arrivals)
+	time.AfterFunc(20*time.Millisecond, func() { relayRealTime(arrivals) })
 	return arrivals
 }
 

@@ -176,7 +176,9 @@ func TestAsProcessOneItReapsAndForwards(t *testing.T) {
 	if probe.SysProcAttr = isolated; probe.Run() != nil {
 		t.Skip("this user cannot make a PID namespace")
 	}
-	cmd := m.exec("sh", "-c", `(sleep 600 &); exec "$0"`)
+	log := filepath.Join(m.Dir, "termination-log")
+	check(t, os.WriteFile(log, nil, 0o600))
+	cmd := m.exec("--termination-log", log, "sh", "-c", `(sleep 600 &); exec "$0"`)
 	cmd.SysProcAttr = isolated
 	p := puppet.Start(t, cmd)
 	p.Do("keep 5")
@@ -186,10 +188,14 @@ func TestAsProcessOneItReapsAndForwards(t *testing.T) {
 	puppet.Await(t, "it to be reaped", func() bool { return proc.State(orphan) == "" })
 
 	want := p.Live()
+	p.Do("keep 5000")
 	check(t, cmd.Process.Signal(syscall.SIGTERM))
-	awaitLine(t, p, "peak")
+	awaitLine(t, p, "cudaguard dump ")
 	if status := p.Wait(); status.ExitStatus() != 143 {
 		t.Errorf("the container ended with %#x", status)
+	}
+	if verdict, _ := os.ReadFile(log); !strings.Contains(string(verdict), "out of memory on GPU 0") {
+		t.Errorf("the termination log says %q", verdict)
 	}
 	m.dump("--at", "end").wantDriverBlocks(t, want)
 }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -70,6 +71,16 @@ func (p Policy) Check(cards []Card) error {
 		return &Error{Burst, err}
 	}
 	return nil
+}
+
+// Doubt returns a question about a limit that can be read but is unlikely to be meant, or "".
+func (p Policy) Doubt() string {
+	for _, name := range []string{Quota, ProcessQuota} {
+		if bytes, err := strconv.ParseUint(fold(p[name]), 10, 10); err == nil && bytes > 1 {
+			return fmt.Sprintf("a quota of %d is %[1]d bytes; did you mean %[1]dGiB?", bytes)
+		}
+	}
+	return ""
 }
 
 // DependsOnCards says whether Check could find more with the cards than without.

@@ -21,6 +21,7 @@ type Resolver struct {
 
 	modules map[moduleKey]*module
 	views   map[Process]*view
+	missing map[string]bool
 }
 
 type moduleKey struct {
@@ -30,8 +31,14 @@ type moduleKey struct {
 
 // NewResolver returns a Resolver that looks for debug files where distributions put them.
 func NewResolver() *Resolver {
-	return &Resolver{DebugDirs: []string{"/usr/lib/debug"}, modules: map[moduleKey]*module{}, views: map[Process]*view{}}
+	return &Resolver{
+		DebugDirs: []string{"/usr/lib/debug"},
+		modules:   map[moduleKey]*module{}, views: map[Process]*view{}, missing: map[string]bool{},
+	}
 }
+
+// Missing returns the user's own programs and scripts that were gone, or were not the ones that ran.
+func (r *Resolver) Missing() []string { return slices.Sorted(maps.Keys(r.missing)) }
 
 // Close releases the files that the Resolver holds.
 func (r *Resolver) Close() {
@@ -73,14 +80,24 @@ func (r *Resolver) Resolve(requests []Request) []store.Stack {
 		stacks[i] = d.stack()
 		for j := range stacks[i].Frames {
 			if f := &stacks[i].Frames[j]; f.User && f.Line > 0 && filepath.IsAbs(f.File) {
-				f.Source = r.view(requests[i].Process).line(f.File, f.Line)
-				if f.Kind == store.Python && stacks[i].Optimizer == "" {
-					stacks[i].Optimizer = r.view(requests[i].Process).optimizer(f.File)
-				}
+				r.quote(r.view(requests[i].Process), &stacks[i], f)
 			}
 		}
 	}
 	return stacks
+}
+
+func (r *Resolver) quote(v *view, stack *store.Stack, f *store.Frame) {
+	f.Source = v.line(f.File, f.Line)
+	if f.Kind != store.Python {
+		return // a compiled program is usually far from its sources
+	}
+	if v.sources[f.File] == nil {
+		r.missing[f.File] = true
+	}
+	if stack.Optimizer == "" {
+		stack.Optimizer = v.optimizer(f.File)
+	}
 }
 
 func (r *Resolver) view(process Process) *view {
@@ -96,7 +113,9 @@ func (r *Resolver) module(f *frame, process Process) *module {
 	m, tried := r.modules[key]
 	if !tried && len(r.modules) < mostOpen {
 		m = openModule(r.view(process), f.Module, f.buildID, r.DebugDirs)
-		r.modules[key] = m
+		if r.modules[key] = m; m == nil && f.User {
+			r.missing[f.Module] = true
+		}
 	}
 	return m
 }

@@ -102,6 +102,13 @@ static void obey(const char *order) {
             list(workers[i].slots, SLOTS);
     } else if (!strcmp(verb, "allocations")) {
         printf("%ld", kept_ever + workers[0].allocations + workers[1].allocations + workers[2].allocations);
+    } else if (!strcmp(verb, "card")) {
+        if (cudaSetDevice((int)number)) abort();
+    } else if (!strcmp(verb, "size")) {
+        size_t free_bytes = 0;
+        size_t total_bytes = 0;
+        cudaMemGetInfo(&free_bytes, &total_bytes);
+        printf("%zu", total_bytes >> 20);
     } else if (!strcmp(verb, "pid")) {
         printf("%d", getpid());
     } else if (!strcmp(verb, "catch")) {
