@@ -5,6 +5,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/cudaguard/cudaguard/control/check"
 	"github.com/cudaguard/cudaguard/control/complete"
 	"github.com/cudaguard/cudaguard/control/dump"
 	"github.com/cudaguard/cudaguard/control/export"
@@ -48,6 +49,7 @@ func flagValues() map[string]complete.Value {
 		"by":       {Words: dump.Groupings},
 		"format":   {Words: export.Names()},
 		"layer":    {Words: []string{"driver", "tensor"}},
+		"measure":  {Words: check.Measures},
 		"on-quota": {Words: []string{"deny", "warn", "signal:"}},
 		"op":       {Words: []string{"alloc", "free", "failure", "crossing", "all"}},
 		"stacks":   {Words: []string{"all", "none"}},

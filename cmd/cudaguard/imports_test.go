@@ -25,7 +25,8 @@ var layers = [][]string{
 	{"control/launch"},
 	{"control/doctor"},
 	{"control/complete", "control/output"},
-	{"control/export"},
+	{"control/export", "control/diff"},
+	{"control/check", "control/top"},
 	{"cmd/cudaguard", "cmd/cudaguard/cudaguard-probe"},
 }
 

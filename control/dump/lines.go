@@ -36,3 +36,11 @@ func Select(run *replay.Run, filter Filter, last int) (Selection, error) {
 	}
 	return Selection{min(from, to), to, s.passes}, err
 }
+
+// BriefCommand is a command line without the folders of its program and script, safe for a terminal.
+func BriefCommand(command []string) string { return briefCommand(command) }
+
+// MomentJSON is a moment as `dump --json` has it.
+func MomentJSON(m replay.Moment) any {
+	return momentJSON{m.Kind, seconds(m.Time), when(m.HasStep, m.Step), m.Index}
+}

@@ -1,0 +1,229 @@
+// Package check holds a run to limits on its memory, as a gate in a user's CI.
+package check
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/cudaguard/cudaguard/control/diagnose"
+	"github.com/cudaguard/cudaguard/control/diff"
+	"github.com/cudaguard/cudaguard/control/dump"
+	"github.com/cudaguard/cudaguard/control/quota"
+	"github.com/cudaguard/cudaguard/control/replay"
+	"github.com/cudaguard/cudaguard/control/text"
+	"github.com/cudaguard/cudaguard/store"
+)
+
+// Verdict is what came of a check, or of them all.
+type Verdict string
+
+// The verdicts. A gate that cannot tell does not open: a job that crashed early has a low peak.
+const (
+	Pass    Verdict = "pass"
+	Fail    Verdict = "fail"
+	Unknown Verdict = "unknown"
+)
+
+// Status is the exit status for a verdict. 1 and 2 mean, as for every verb, that the command itself failed.
+func (v Verdict) Status() int { return map[Verdict]int{Fail: 3, Unknown: 4}[v] }
+
+// Measure is what a peak counts.
+type Measure string
+
+// The measures.
+const (
+	Held   Measure = "held"   // driver blocks and overhead: what nvidia-smi shows and quotas count
+	Driver Measure = "driver" // driver blocks
+	InUse  Measure = "in-use" // tensors, and the driver blocks that none are carved from
+)
+
+// Measures are their names, the default first.
+var Measures = []string{string(Held), string(Driver), string(InUse)}
+
+func (m Measure) peak(card *store.CardTally) uint64 {
+	return map[Measure]uint64{Held: card.PeakUsage, Driver: card.Layers[store.Driver].Peak, InUse: card.InUse.Peak}[m]
+}
+
+// Limits are what a run is held to. One that is nil is not checked.
+type Limits struct {
+	Peak *quota.Limit
+	// Growth is how far the peak may pass Baseline's or, without one, how far the floor may rise over the steps.
+	Growth   *quota.Size
+	Baseline *replay.Run
+	Measure  Measure
+}
+
+// Check is one question that was asked of a run. Its JSON is a promise.
+type Check struct {
+	Name       string     `json:"name"` // "ending", "peak", "baseline" or "growth"
+	Verdict    Verdict    `json:"verdict"`
+	Reason     string     `json:"reason"`
+	Device     *string    `json:"device"`
+	Bytes      *int64     `json:"bytes"`
+	LimitBytes *uint64    `json:"limit_bytes"`
+	Sites      []diff.Row `json:"sites"` // of a failure: those that grew most
+
+	sitesTitle string
+}
+
+// Result is all the checks of a run.
+type Result struct {
+	Schema   int      `json:"schema"`
+	Verdict  Verdict  `json:"verdict"`
+	Run      string   `json:"run"`
+	Baseline *string  `json:"baseline"`
+	Measure  Measure  `json:"measure"`
+	Checks   []Check  `json:"checks"`
+	Notes    []string `json:"notes"`
+
+	command []string
+}
+
+const blamedSites = 5
+
+// Run checks a run. One failure fails it, whatever else is unknown.
+func Run(run *replay.Run, limits Limits) *Result {
+	limits.Measure = cmp.Or(limits.Measure, Held)
+	r := &Result{Schema: dump.Schema, Verdict: Pass, Run: run.Run.ID, Measure: limits.Measure, Notes: []string{}, command: run.Run.Command}
+	if limits.Peak != nil {
+		r.Checks = append(r.Checks, checkPeaks(run, limits)...)
+	}
+	if limits.Baseline != nil {
+		r.Baseline = &limits.Baseline.Run.ID
+		r.Checks = append(r.Checks, checkBaseline(run, limits))
+		for _, note := range limits.Baseline.Notes() {
+			r.Notes = append(r.Notes, "The baseline: "+note)
+		}
+	} else if limits.Growth != nil {
+		r.Checks = append(r.Checks, checkGrowth(run, *limits.Growth))
+	}
+	// Reading may find damage, so the ending is judged last.
+	r.Checks = slices.Insert(r.Checks, 0, checkEnding(run))
+	r.Notes = append(r.Notes, run.Notes()...)
+	for i := range r.Checks {
+		c := &r.Checks[i]
+		if c.Sites = append([]diff.Row{}, c.Sites...); c.Verdict != Pass && r.Verdict != Fail {
+			r.Verdict = c.Verdict
+		}
+	}
+	return r
+}
+
+func checkEnding(run *replay.Run) Check {
+	c := Check{Name: "ending", Verdict: Pass, Reason: "The job did not run out of memory."}
+	if run.DiedOfMemory() && !run.Running {
+		c.Verdict, c.Reason = Fail, "The job ran out of memory."
+		if d, err := diagnose.Diagnose(run, replay.Moment{}); err == nil {
+			c.Reason += " " + d.Summary
+		}
+	} else if flaw := flawOf(run); flaw != "" {
+		c.Verdict, c.Reason = Unknown, "The job "+flaw+"."
+	}
+	return c
+}
+
+// flawOf says why a run's figures may be lower than those of a whole job, or is empty.
+func flawOf(run *replay.Run) string {
+	switch {
+	case run.Running:
+		return "is still running"
+	case run.Damaged || run.Run.Ended.IsZero():
+		return "has a record that is damaged or unfinished"
+	case run.DiedOfMemory():
+		return "ran out of memory"
+	case run.Run.Signal != "":
+		return "was ended by " + run.Run.Signal + ", perhaps before its peak"
+	case run.Run.ExitCode != nil && *run.Run.ExitCode != 0:
+		return fmt.Sprintf("exited with %d, perhaps before its peak", *run.Run.ExitCode)
+	case !slices.ContainsFunc(run.Summary.Cards, func(c store.CardTally) bool { return c.Layers[store.Driver].Peak+c.InUse.Peak > 0 }):
+		return "allocated no GPU memory that was recorded"
+	}
+	return ""
+}
+
+// judge sets a check's figures and its verdict, and returns the end of its reason.
+func (c *Check) judge(run *replay.Run, card store.CardID, bytes int64, limit uint64) string {
+	if uuid := run.Card(card).UUID; uuid != "" {
+		c.Device = &uuid
+	}
+	if c.Bytes, c.Verdict = &bytes, Pass; limit == quota.Unlimited {
+		return "with no limit."
+	}
+	if c.LimitBytes = &limit; bytes > 0 && uint64(bytes) > limit {
+		c.Verdict = Fail
+		return fmt.Sprintf("which is %s over the limit of %s.", text.Size(uint64(bytes)-limit), text.Size(limit))
+	}
+	return fmt.Sprintf("within the limit of %s.", text.Size(limit))
+}
+
+// blame names the sites that grew between two states. What was thinned just has no sites.
+func (c *Check) blame(title string, before, after diff.Side) {
+	if c.Verdict == Fail && before.State != nil && after.State != nil {
+		c.sitesTitle, c.Sites = title, diff.Compare(before, after).Grown(blamedSites)
+	}
+}
+
+func sideAt(run *replay.Run, index uint64) diff.Side {
+	state, _ := run.Near(index)
+	return diff.Side{Run: run, State: state}
+}
+
+// atPeak is a run when the most was in use on a card.
+func atPeak(run *replay.Run, card *store.CardTally) diff.Side {
+	return sideAt(run, card.InUse.PeakAt+1)
+}
+
+func cardsOf(run *replay.Run) []store.CardTally {
+	return slices.DeleteFunc(slices.Clone(run.Summary.Cards), func(c store.CardTally) bool { return c.Card == store.NoCard })
+}
+
+func checkPeaks(run *replay.Run, limits Limits) (checks []Check) {
+	limited, blamed := false, false
+	for _, tally := range cardsOf(run) {
+		card, peak := run.Card(tally.Card), limits.Measure.peak(&tally)
+		limit := limits.Peak.Bytes(quota.Card{UUID: card.UUID, Index: card.Index, TotalBytes: card.TotalBytes})
+		c := Check{Name: "peak"}
+		c.Reason = fmt.Sprintf("The peak on %s was %s %s, %s",
+			dump.CardName(run, tally.Card), text.Size(peak), limits.Measure.words(), c.judge(run, tally.Card, int64(peak), limit))
+		if c.Verdict == Fail && !blamed { // ranks would all show the same
+			c.blame("The largest sites at the peak", sideAt(run, 0), atPeak(run, &tally))
+			blamed = true
+		}
+		checks, limited = append(checks, c), limited || c.LimitBytes != nil
+	}
+	if !limited {
+		return []Check{{Name: "peak", Verdict: Unknown, Reason: "The job used no card that --max-peak limits."}}
+	}
+	return checks
+}
+
+func (m Measure) words() string {
+	return map[Measure]string{Held: "with overhead", Driver: "in driver blocks", InUse: "in use"}[m]
+}
+
+// checkBaseline compares the fullest card of each run, since CI gives a job whichever card is free.
+func checkBaseline(run *replay.Run, limits Limits) Check {
+	c, baseline := Check{Name: "baseline", Verdict: Unknown}, limits.Baseline
+	if flaw := flawOf(baseline); flaw != "" {
+		c.Reason = "The baseline's job " + flaw + "."
+		return c
+	}
+	fullest := func(run *replay.Run) *store.CardTally {
+		cards := append(cardsOf(run), store.CardTally{Card: store.NoCard})
+		card := slices.MaxFunc(cards, func(a, b store.CardTally) int { return cmp.Compare(limits.Measure.peak(&a), limits.Measure.peak(&b)) })
+		return &card
+	}
+	before, after := fullest(baseline), fullest(run)
+	was, is := limits.Measure.peak(before), limits.Measure.peak(after)
+	var limit uint64
+	if limits.Growth != nil {
+		limit = limits.Growth.Bytes(was)
+	}
+	c.Reason = fmt.Sprintf("The peak was %s %s, against %s in run %s: %s, %s", text.Size(is), limits.Measure.words(),
+		text.Size(was), baseline.Run.ID, text.Change(int64(is-was)), c.judge(run, after.Card, int64(is-was), limit))
+	if c.Verdict == Fail {
+		c.blame("From the baseline's peak to this one", atPeak(baseline, before), atPeak(run, after))
+	}
+	return c
+}

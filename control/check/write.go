@@ -1,0 +1,48 @@
+package check
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/cudaguard/cudaguard/control/diff"
+	"github.com/cudaguard/cudaguard/control/dump"
+	"github.com/cudaguard/cudaguard/control/text"
+)
+
+// Text writes each check with its reason. `name` is what to type for the run.
+func (r *Result) Text(w io.Writer, name string, style text.Style) error {
+	var out strings.Builder
+	dress := map[Verdict]func(string) string{Pass: style.Green, Fail: style.Red, Unknown: style.Yellow}
+	outcome := map[Verdict]string{Pass: "passes", Fail: "fails", Unknown: "cannot be judged"}[r.Verdict]
+	headline := style.Bold(dress[r.Verdict]("Run "+text.Safe(r.Run)+" "+outcome)) + ": " + dump.BriefCommand(r.command)
+	fmt.Fprintln(&out, text.Clip(headline, style.Width()))
+	for _, c := range r.Checks {
+		out.WriteString(text.Wrap("  "+text.Pad(dress[c.Verdict](string(c.Verdict)), len(Unknown)+2), text.Safe(c.Reason), style.Width()))
+	}
+	for _, c := range r.Checks {
+		if len(c.Sites) > 0 {
+			fmt.Fprintf(&out, "\n%s:\n", style.Bold(c.sitesTitle))
+			diff.WriteRows(&out, c.Sites, style)
+		}
+	}
+	if len(r.Notes) > 0 || r.Verdict == Fail {
+		out.WriteString("\n")
+	}
+	for _, note := range r.Notes {
+		out.WriteString(text.Wrap(style.Yellow("Note:")+" ", text.Safe(note), style.Width()))
+	}
+	if r.Verdict == Fail {
+		fmt.Fprintln(&out, "Details:", style.Cyan(text.Command("cudaguard", "dump", name)))
+	}
+	_, err := io.WriteString(w, out.String())
+	return err
+}
+
+// JSON writes the document of `check --json`.
+func (r *Result) JSON(w io.Writer) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(r)
+}

@@ -1,0 +1,201 @@
+package diff
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/cudaguard/cudaguard/control/dump"
+	"github.com/cudaguard/cudaguard/control/replay"
+	"github.com/cudaguard/cudaguard/control/text"
+	"github.com/cudaguard/cudaguard/store"
+)
+
+// UsualRows is how many sites the text shows unless the user says.
+const UsualRows = 20
+
+// Text writes the totals, and the `top` sites that changed most.
+func (d *Diff) Text(w io.Writer, top int, style text.Style) error {
+	var out strings.Builder
+	for i, side := range []*Side{&d.Before, &d.After} {
+		fmt.Fprintln(&out, text.Clip(style.Bold([]string{"Before:", "After: "}[i])+" "+side.describe(), style.Width()))
+	}
+	out.WriteString("\n")
+	before, after := d.Before.totals(), d.After.totals()
+	sums := sizeTable(text.Column{Title: "Total"})
+	add := func(name string, before, after uint64) {
+		sums.Row(change(int64(after-before), style), text.Size(before), text.Size(after), name)
+	}
+	add("in use on the cards", before.inUse, after.inUse)
+	if before.driver != before.inUse || after.driver != after.inUse {
+		add("in driver blocks, with the idle cache", before.driver, after.driver)
+	}
+	if before.offCard+after.offCard > 0 {
+		add("pinned and managed", before.offCard, after.offCard)
+	}
+	_ = sums.Write(&out, style)
+	out.WriteString("\n")
+
+	changed := slices.DeleteFunc(slices.Clone(d.Rows), func(r Row) bool { return r.Change() == 0 })
+	shown, rest := largest(changed, top)
+	WriteRows(&out, shown, style)
+	if len(rest) > 0 {
+		var sum int64
+		for _, row := range rest {
+			sum += row.Change()
+		}
+		fmt.Fprintln(&out, style.Dim(fmt.Sprintf("  and %s in %s; --top %d shows all", text.Change(sum), text.Plural(len(rest), "more site"), len(changed))))
+	}
+	if same := len(d.Rows) - len(changed); len(changed) == 0 {
+		out.WriteString("No site has changed.\n")
+	} else if same > 0 {
+		fmt.Fprintln(&out, style.Dim("  "+text.Plural(same, "site")+" did not change."))
+	}
+	for i, note := range d.Notes() {
+		if i == 0 {
+			out.WriteString("\n")
+		}
+		out.WriteString(text.Wrap(style.Yellow("Note:")+" ", text.Safe(note), style.Width()))
+	}
+	_, err := io.WriteString(w, out.String())
+	return err
+}
+
+func (s *Side) describe() string {
+	when := text.Seconds(s.Moment.Time)
+	if s.Moment.HasStep {
+		when = "step " + text.Count(s.Moment.Step) + ", " + when
+	}
+	if kind := s.Moment.Kind; kind != replay.AtTime && kind != replay.AtEvent && kind != replay.AtStep {
+		when = kind + " (" + when + ")"
+	}
+	return fmt.Sprintf("run %s at %s: %s", text.Safe(s.Run.Run.ID), when, dump.BriefCommand(s.Run.Run.Command))
+}
+
+func sizeTable(more ...text.Column) *text.Table {
+	sizes := []text.Column{{Title: "Change", Right: true}, {Title: "Before", Right: true}, {Title: "After", Right: true}}
+	return &text.Table{Indent: 2, Columns: append(sizes, more...)}
+}
+
+func change(bytes int64, style text.Style) string {
+	switch {
+	case bytes > 0:
+		return style.Red(text.Change(bytes))
+	case bytes < 0:
+		return style.Green(text.Change(bytes))
+	}
+	return "0 B"
+}
+
+// WriteRows writes a table of sites.
+func WriteRows(out *strings.Builder, rows []Row, style text.Style) {
+	table := sizeTable(text.Column{Title: "Blocks", Right: true}, text.Column{Title: "Site"})
+	for _, row := range rows {
+		before, after := row.Held()
+		blocks := text.Count(after.Blocks)
+		if before.Blocks != after.Blocks {
+			blocks = text.Count(before.Blocks) + " → " + blocks
+		}
+		table.Row(change(row.Change(), style), text.Size(before.Bytes), text.Size(after.Bytes), blocks, SiteLine(row.Site(), style))
+		if history := row.history(); history != "" {
+			table.Detail(style.Dim(history))
+		}
+	}
+	_ = table.Write(out, style)
+}
+
+// SiteLine is a site on one line: its label, and its source or else its function.
+func SiteLine(site store.Site, style text.Style) string {
+	return strings.TrimSpace(style.Cyan(text.Safe(site.Label())) + "  " + text.Safe(cmp.Or(strings.TrimSpace(site.Source), site.Function)))
+}
+
+// history says what became of the row's line between the runs.
+func (r *Row) history() string {
+	var parts []string
+	if r.OffCard {
+		parts = append(parts, "pinned or managed")
+	}
+	switch {
+	case r.Before == nil:
+		parts = append(parts, "new")
+	case r.After == nil:
+		parts = append(parts, "gone")
+	case strings.TrimSpace(r.Before.Site.Source) != strings.TrimSpace(r.After.Site.Source):
+		parts = append(parts, "was "+SiteLine(r.Before.Site, text.Style{}))
+	case r.Before.Site.Place() != r.After.Site.Place():
+		parts = append(parts, "was "+text.Safe(r.Before.Site.Place()))
+	}
+	return strings.Join(parts, "; ")
+}
+
+// The JSON is a promise: fields may be added, never renamed or removed.
+
+type sideJSON struct {
+	Run          string   `json:"run"`
+	Command      []string `json:"command"`
+	Moment       any      `json:"moment"`
+	InUseBytes   uint64   `json:"in_use_bytes"`
+	DriverBytes  uint64   `json:"driver_bytes"`
+	OffCardBytes uint64   `json:"off_card_bytes"`
+}
+
+type holdingJSON struct {
+	File     *string `json:"file"`
+	Line     *int    `json:"line"`
+	Function *string `json:"function"`
+	Source   *string `json:"source"`
+	Bytes    uint64  `json:"bytes"`
+	Blocks   uint64  `json:"blocks"`
+}
+
+func known[T comparable](value T) *T {
+	if value == *new(T) {
+		return nil
+	}
+	return &value
+}
+
+func (h *Holding) json() *holdingJSON {
+	if h == nil {
+		return nil
+	}
+	site := &h.Site
+	return &holdingJSON{known(cmp.Or(site.File, site.Module)), known(site.Line), known(site.Function), known(site.Source), h.Bytes, h.Blocks}
+}
+
+// MarshalJSON gives the row as `diff --json` and `check --json` have it.
+func (r Row) MarshalJSON() ([]byte, error) {
+	return json.Marshal(struct {
+		Name        string       `json:"name"`
+		ChangeBytes int64        `json:"change_bytes"`
+		Backward    bool         `json:"backward"`
+		OffCard     bool         `json:"off_card"`
+		Before      *holdingJSON `json:"before"`
+		After       *holdingJSON `json:"after"`
+	}{r.Site().Label(), r.Change(), r.Site().Backward, r.OffCard, r.Before.json(), r.After.json()})
+}
+
+func (s *Side) json() sideJSON {
+	t := s.totals()
+	return sideJSON{s.Run.Run.ID, append([]string{}, s.Run.Run.Command...), dump.MomentJSON(s.Moment), t.inUse, t.driver, t.offCard}
+}
+
+// JSON writes the same, with the sites that did not change too.
+func (d *Diff) JSON(w io.Writer, top int) error {
+	before, after := d.Before.json(), d.After.json()
+	rows, _ := largest(d.Rows, top)
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(struct {
+		Schema      int      `json:"schema"`
+		Before      sideJSON `json:"before"`
+		After       sideJSON `json:"after"`
+		ChangeBytes int64    `json:"change_bytes"`
+		Notes       []string `json:"notes"`
+		SiteCount   int      `json:"site_count"`
+		Sites       []Row    `json:"sites"`
+	}{dump.Schema, before, after, int64(after.InUseBytes - before.InUseBytes), append([]string{}, d.Notes()...), len(d.Rows), append([]Row{}, rows...)})
+}

@@ -1,0 +1,190 @@
+package top
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/cudaguard/cudaguard/control/collect"
+	"github.com/cudaguard/cudaguard/control/dump"
+	"github.com/cudaguard/cudaguard/control/replay"
+	"github.com/cudaguard/cudaguard/control/text"
+	"github.com/cudaguard/cudaguard/store"
+)
+
+// watched is one job between looks.
+type watched struct {
+	dir   string
+	began store.Run
+	ended time.Time // when it was seen to have
+
+	run      *collect.Opened // nil until the job has a record
+	file     fs.FileInfo     // as it was when run was opened
+	state    *replay.State
+	trend    trend
+	fault    error
+	orphaned bool // it has no controller
+
+	copying, measuring pace
+}
+
+// pace holds costly work to a twentieth of the time.
+type pace struct{ due time.Time }
+
+func (p *pace) do(work func()) {
+	if start := time.Now(); !start.Before(p.due) {
+		work()
+		p.due = start.Add(20 * time.Since(start))
+	}
+}
+
+func (j *watched) close() {
+	if j.run != nil {
+		j.run.Close()
+	}
+}
+
+// refresh takes the job's claim, or nil once it has ended.
+func (j *watched) refresh(claim *collect.Claim) {
+	switch {
+	case !j.ended.IsZero():
+	case claim == nil:
+		j.ended, j.orphaned, j.trend = time.Now(), false, trend{}
+		j.readFile(false)
+	default:
+		j.orphaned = claim.Take()
+		claim.Release()
+		if j.orphaned {
+			// Its file stands still, so it is read as dump reads it: from the segments, into a copy.
+			j.copying.do(func() { j.adopt(collect.Open(j.dir, j.began.ID)) })
+		} else {
+			j.readFile(true)
+		}
+		if j.state != nil {
+			j.measuring.do(func() { j.trend = measure(j.run.Run, j.state) })
+		}
+	}
+}
+
+func (j *watched) readFile(running bool) {
+	path := store.Path(j.dir, j.began.ID)
+	file, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		if !running {
+			j.close()
+			j.run, j.state = nil, nil
+		}
+		return
+	}
+	// A file's times are coarse, so one that changed just now may have changed again.
+	if running && err == nil && j.file != nil && j.run.Path == path && file.ModTime().Equal(j.file.ModTime()) && time.Since(file.ModTime()) > 5*time.Second {
+		return
+	}
+	run, err := replay.Open(path)
+	if err == nil {
+		run.Running, j.file = running, file
+	}
+	j.adopt(&collect.Opened{Run: run, Path: path}, err)
+}
+
+// adopt moves on to a later reading of the run. It replays only the new events, where it can.
+func (j *watched) adopt(run *collect.Opened, err error) {
+	if j.fault = err; err != nil {
+		return
+	}
+	const mostNewEvents = 1 << 18 // beyond which a checkpoint is quicker
+	state, end := j.state, run.Summary.Events
+	if state != nil && j.run.Path == run.Path && j.run.Run.Run.LostEvents == run.Run.Run.LostEvents && end-state.Index < mostNewEvents {
+		for events, err := range run.Events(state.Index, end) {
+			if err != nil || events[0].Index != state.Index {
+				break
+			}
+			state.Apply(events)
+		}
+	} else {
+		state = nil
+	}
+	if state == nil || state.Index != end {
+		state, j.fault = run.At(end)
+	}
+	j.close()
+	j.run, j.state = run, state
+}
+
+func (j *watched) describe() Job {
+	job := Job{
+		ID: j.began.ID, Name: unless("", j.began.Job), Host: j.began.Host, Command: append([]string{}, j.began.Command...),
+		Seconds: time.Since(j.began.Started).Round(time.Millisecond).Seconds(),
+		Uses:    []Use{}, Growing: append([]Site{}, j.trend.sites...), Notes: []string{},
+	}
+	if j.fault != nil {
+		job.Notes = append(job.Notes, "Its record cannot be read: "+j.fault.Error()+".")
+	}
+	if j.orphaned {
+		job.Notes = append(job.Notes, "Its controller has gone. It is read from its segments, less often.")
+	}
+	if j.run == nil {
+		return job
+	}
+	run := j.run.Run
+	if len(run.Run.Command) > 0 {
+		job.Command = run.Run.Command
+	}
+	job.Seconds, job.Notes = run.Length().Seconds(), append(job.Notes, run.Notes()...)
+	if run.Summary.StepKind.Numbered() {
+		job.Step = unless(0, run.Summary.Steps)
+	}
+	if failures := run.Summary.Failures; failures > 0 && run.Running {
+		job.Notes = append(job.Notes, fmt.Sprintf("%s failed. See why: cudaguard dump %s --at oom", text.Plural(failures, "request"), job.ID))
+	}
+	if !j.ended.IsZero() {
+		job.ending = endingOf(run)
+	}
+	for _, card := range run.Summary.Cards {
+		if card.Card != store.NoCard && j.state != nil {
+			job.Uses = append(job.Uses, j.use(card))
+		}
+	}
+	return job
+}
+
+func endingOf(run *replay.Run) string {
+	switch code := run.Run.ExitCode; {
+	case run.DiedOfMemory():
+		return "OOM"
+	case run.Run.Signal != "":
+		return text.Safe(run.Run.Signal)
+	case code != nil && *code != 0:
+		return fmt.Sprint("exit ", *code)
+	}
+	return "ended"
+}
+
+func (j *watched) use(tally store.CardTally) Use {
+	run, card, climb := j.run.Run, j.run.Card(tally.Card), j.trend.cards[tally.Card]
+	use := Use{
+		UUID: card.UUID, label: cardLabel(card, j.began.Host),
+		HeldBytes: tally.Usage, PeakBytes: tally.PeakUsage, InUseBytes: tally.InUse.Live, QuotaBytes: unless(store.Unlimited, j.state.Quota(tally.Card)),
+		Growth: climb.perSecond, FullSeconds: unless(0, climb.left.Seconds()), Streams: []Stream{},
+	}
+	for _, h := range j.state.Holders() {
+		for _, stream := range h.Streams {
+			for layer, tally := range stream.Layers {
+				if card == run.Card(h.Card) && !h.Exited && tally.Allocations > 0 {
+					use.Streams = append(use.Streams, Stream{
+						h.Process, unless(store.NoStream, stream.Stream), store.Layer(layer).String(), tally.Live, tally.Peak,
+						dump.StreamName(run, h.Process, stream.Stream),
+					})
+				}
+			}
+		}
+	}
+	slices.SortStableFunc(use.Streams, func(a, b Stream) int {
+		return cmp.Or(cmp.Compare(b.Layer, a.Layer), cmp.Compare(b.PeakBytes, a.PeakBytes))
+	})
+	return use
+}
