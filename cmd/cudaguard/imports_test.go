@@ -25,7 +25,7 @@ var layers = [][]string{
 	{"control/launch"},
 	{"control/doctor"},
 	{"control/complete", "control/output"},
-	{"control/export", "control/diff"},
+	{"control/page", "control/export", "control/diff"},
 	{"control/check", "control/top"},
 	{"cmd/cudaguard", "cmd/cudaguard/cudaguard-probe"},
 }

@@ -21,6 +21,7 @@ func verbs() []*cli.Command {
 		dumpCommand(),
 		listCommand(),
 		historyCommand(),
+		reportCommand(),
 		exportCommand(),
 		diffCommand(),
 		checkCommand(),

@@ -1,0 +1,228 @@
+package page
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/cudaguard/cudaguard/control/diagnose"
+	"github.com/cudaguard/cudaguard/control/dump"
+	"github.com/cudaguard/cudaguard/control/replay"
+	"github.com/cudaguard/cudaguard/control/text"
+	"github.com/cudaguard/cudaguard/store"
+)
+
+const mostProcesses = 1000
+
+// builder gathers a page's data from a run.
+type builder struct {
+	data
+	Options
+	run     *replay.Run
+	catalog *catalog
+	roles   roleHistory
+	points  map[store.CardID][]point
+}
+
+func build(ctx context.Context, run *replay.Run, verdict *diagnose.Diagnosis, options Options) (*builder, error) {
+	b := &builder{
+		Options: options, run: run, catalog: newCatalog(run, options.Redact),
+		roles: roleHistory{}, points: map[store.CardID][]point{},
+	}
+	b.listCards()
+	b.listProcesses()
+	for _, episode := range slices.Concat(run.Failures, run.Crossings) {
+		b.Failures = append(b.Failures, b.failure(&episode))
+	}
+
+	for _, at := range options.At {
+		if err := b.keep(at, true); err != nil {
+			return nil, err
+		}
+	}
+	// A run has only some of the named moments, and a damaged one may have lost any.
+	var missing error
+	for _, at := range namedMoments(run) {
+		missing = cmp.Or(missing, b.keep(at, true))
+	}
+	if len(b.Moments) == 0 {
+		return nil, missing
+	}
+	lead := b.chooseOpening(verdict)
+	detail := detailWindow(run, b.Chief)
+	b.listSteps(run.Steps(lead), detail)
+	if verdict.Cause != diagnose.Growth { // whose last steps are like all the others
+		b.chooseCloseUp(run.Steps(lead), detail)
+	}
+	if err := b.drawTimeline(ctx, detail); err != nil {
+		return nil, err
+	}
+	b.Blamed = b.blamedSites(verdict)
+	b.chooseColours()
+	b.End = position{run.Summary.Events, run.Summary.Time.Milliseconds()}
+	slices.SortFunc(b.Moments, func(a, b *moment) int { return cmp.Compare(a.Index, b.Index) })
+
+	c := b.catalog
+	b.Run = text.Command(options.Name)
+	b.Sites, b.Frames, b.Nodes, b.Stacks, b.Streams = c.sites.list, c.frames.list, c.nodes.list, c.stacks.list, c.streams.list
+	for _, role := range roleOrder {
+		b.Roles = append(b.Roles, role.Label())
+	}
+	return b, nil
+}
+
+// listCards lists the machine's cards, used or not, and then the memory that is on none.
+func (b *builder) listCards() {
+	peaks := map[store.CardID]uint64{}
+	for id := range b.run.Run.Cards {
+		peaks[store.CardID(id)] = 0
+	}
+	for _, tally := range b.run.Summary.Cards {
+		peaks[tally.Card] = tally.InUse.Peak
+	}
+	if len(peaks) == 0 {
+		peaks[store.NoCard] = 0
+	}
+	for _, id := range slices.Sorted(maps.Keys(peaks)) {
+		described := b.run.Card(id)
+		b.Cards = append(b.Cards, &card{
+			ID: id, Name: dump.CardName(b.run, id), Model: name(described.Name),
+			Total: known(cmp.Or(described.TotalBytes, store.Unknown)), Peak: peaks[id],
+		})
+	}
+}
+
+func (b *builder) listProcesses() {
+	all := b.run.Run.Processes
+	for i := range all[:min(len(all), mostProcesses)] {
+		p := &all[i]
+		row := process{ID: p.ID, Name: processName(b.run, p.ID)}
+		if p.ExitCode != nil {
+			row.Facts = append(row.Facts, fmt.Sprintf("exit status %d", *p.ExitCode))
+		}
+		if p.Python != "" {
+			row.Facts = append(row.Facts, "Python "+name(p.Python))
+		}
+		if p.Torch != "" {
+			row.Facts = append(row.Facts, "PyTorch "+name(p.Torch))
+		}
+		if !b.Redact {
+			row.Command = text.Clip(text.Command(p.Command...), widestPhrase)
+			for _, variable := range slices.Sorted(maps.Keys(p.Env)) {
+				row.Facts = append(row.Facts, name(variable+"="+p.Env[variable]))
+			}
+		}
+		b.Processes = append(b.Processes, row)
+	}
+}
+
+// chooseOpening sets what the page shows first, and returns the process whose steps to count by.
+func (b *builder) chooseOpening(verdict *diagnose.Diagnosis) store.ProcessID {
+	chief := b.Moments[0]
+	b.Chief, b.Tab, b.By = chief.Index, "sites", "site"
+	switch verdict.Cause {
+	case diagnose.Fragmentation:
+		b.Tab = "blocks"
+	case diagnose.Neighbour, diagnose.Placement:
+		b.Tab = "processes"
+		if len(b.Processes) > 1 {
+			b.By = "process"
+		}
+	case diagnose.LateState, diagnose.Rival, diagnose.CarryOver:
+		b.By = "role"
+	}
+	if request := chief.Request; request != nil {
+		b.Card = request.Card
+		return request.Process
+	}
+	b.Card = slices.MaxFunc(b.Cards, func(a, b *card) int {
+		height := func(c *card) uint64 {
+			if c.ID == store.NoCard {
+				return min(c.Peak, 1)
+			}
+			return c.Peak
+		}
+		return cmp.Compare(height(a), height(b))
+	}).ID
+	return b.run.Summary.PeakProcess
+}
+
+func (b *builder) drawTimeline(ctx context.Context, detail window) error {
+	const wideBuckets, closeBuckets, sharesRead = 4000, 600, 30_000_000
+	buckets := wideBuckets / max(len(b.run.Summary.Cards)/2, 1)
+	buckets = max(min(buckets, sharesRead/(len(b.run.StackIDs())+1)), 100)
+	marks, err := findMarks(b.run, detail, buckets)
+	if err == nil && b.CloseUp != nil {
+		var near []mark
+		near, err = findMarks(b.run, window{b.CloseUp.From, b.CloseUp.To}, min(buckets, closeBuckets))
+		marks = append(marks, near...)
+	}
+	if err != nil {
+		if !b.run.Damaged {
+			return err
+		}
+		marks, detail, b.CloseUp = nil, window{}, nil
+	}
+
+	candidates := slices.Clone(marks)
+	for _, slice := range b.run.Timeline() {
+		candidates = append(candidates, mark{card: slice.Card, index: slice.PeakAt + 1, time: slice.PeakTime, inUse: slice.Peak})
+	}
+	if err := b.keepOrdinary(ctx, inOrder(candidates)); err != nil {
+		return err
+	}
+
+	for _, m := range b.Moments {
+		if m.Name != "" && detail.holds(m.Index) {
+			for _, tally := range b.run.Summary.Cards {
+				marks = append(marks, mark{card: tally.Card, index: m.Index})
+			}
+		}
+	}
+	b.storedPoints(detail)
+	err = sliceMarks(b.run, detail, inOrder(marks), func(slice *store.Slice) {
+		b.points[slice.Card] = append(b.points[slice.Card], b.point(slice))
+	})
+	for _, points := range b.points {
+		slices.SortStableFunc(points, func(a, b point) int { return cmp.Compare(a.index, b.index) })
+	}
+	return err
+}
+
+// blamedSites finds the verdict's sites in the catalog.
+func (b *builder) blamedSites(verdict *diagnose.Diagnosis) (blamed []int) {
+	for _, guilty := range verdict.Sites {
+		for s, place := range b.catalog.sites.places {
+			if !guilty.Caller && s.Label() == guilty.Label && cmp.Or(s.File, s.Module) == guilty.File && s.Function == guilty.Function {
+				blamed = append(blamed, place)
+			}
+		}
+	}
+	return blamed
+}
+
+// shrink leaves out about half of the detail, and reports whether there was any to leave out.
+func (b *builder) shrink() bool {
+	const fewestPoints = 500
+	before, ordinary := len(b.Moments), 0
+	b.Moments = slices.DeleteFunc(b.Moments, func(m *moment) bool {
+		if m.Name != "" {
+			return false
+		}
+		ordinary++
+		return ordinary%2 == 1
+	})
+	shrunk := len(b.Moments) < before
+	for id, points := range b.points {
+		if len(points) > fewestPoints {
+			b.points[id], shrunk = halve(points), true
+		}
+	}
+	if !shrunk && before > 1 {
+		b.Moments = slices.DeleteFunc(b.Moments, func(m *moment) bool { return m.Index != b.Chief })
+		return true
+	}
+	return shrunk
+}

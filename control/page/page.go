@@ -1,0 +1,204 @@
+// Package page writes a run as one HTML file that works offline.
+//
+// The page holds a timeline of the whole run and the live sets of some kept moments, so its size does not
+// depend on the run's length. Its script only draws: every figure is computed here, by the code that
+// `dump` uses. The script and the style sheet are in web/.
+package page
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"embed"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"html/template"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/klauspost/compress/gzip"
+
+	"github.com/cudaguard/cudaguard/control/diagnose"
+	"github.com/cudaguard/cudaguard/control/replay"
+	"github.com/cudaguard/cudaguard/control/text"
+)
+
+// The data's bounds, which keep the file under 5 MB and quick to open.
+const (
+	mostPackedBytes = 4_500_000
+	mostJSONBytes   = 32 << 20
+)
+
+//go:embed web
+var web embed.FS
+
+// scripts are joined in this order into one scope.
+var scripts = []string{
+	"format.js", "dom.js", "table.js", "state.js", "layers.js", "axis.js", "resample.js", "marks.js", "chart.js",
+	"timeline.js", "moment.js", "sites.js", "flame.js", "blocks.js", "streams.js", "processes.js", "main.js",
+}
+
+// Options say how to write a page.
+type Options struct {
+	Name string // what to type for the run, in the commands that the page suggests
+	// At names moments to keep, as replay.Run.Moment reads them. The page opens with the first.
+	At []string
+	// Redact leaves out command lines, source lines, folders, the host's name, the values of variables and
+	// the names of other processes.
+	Redact   bool
+	Progress func(share float64)
+}
+
+// document is what web/page.html reads.
+type document struct {
+	Policy   string
+	Style    template.CSS
+	Script   template.JS
+	Data     template.HTML
+	Command  string
+	Host     string
+	Redacted bool
+	Facts    []string
+	Notes    []string
+	Verdict  *diagnose.Diagnosis
+}
+
+// Write writes the page of a run.
+func Write(ctx context.Context, w io.Writer, run *replay.Run, options Options) error {
+	if options.Progress == nil {
+		options.Progress = func(float64) {}
+	}
+	if options.Name == "" || options.Redact {
+		options.Name = run.Run.ID
+	}
+	var subject replay.Moment
+	for _, at := range slices.Backward(options.At) {
+		var err error
+		if subject, err = run.Moment(at); err != nil {
+			return err
+		}
+	}
+	verdict, err := diagnose.Diagnose(run, subject)
+	if err != nil {
+		// The pictures of a damaged run are worth having without one.
+		verdict = &diagnose.Diagnosis{Cause: diagnose.Unknown, Confidence: diagnose.Low, Summary: "There is no verdict.", Missing: []string{err.Error()}}
+	}
+	b, err := build(ctx, run, verdict, options)
+	if err != nil {
+		return err
+	}
+	packed, err := b.pack()
+	if err != nil {
+		return err
+	}
+
+	style := asset("uplot/uPlot.min.css", "theme.css", "page.css", "views.css")
+	script := "/*!\n" + asset("uplot/LICENSE") + "*/\n" + asset("uplot/uPlot.iife.min.js") +
+		"(() => {\n\"use strict\";\n" + asset(scripts...) + "})();\n"
+	doc := document{
+		Policy: fmt.Sprintf("default-src 'none'; script-src '%s'; style-src '%s'; img-src data:; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'", digest(script), digest(style)),
+		Style:  template.CSS(style), Script: template.JS(script), Data: template.HTML(packed),
+		Facts: facts(run), Redacted: options.Redact, Notes: verdict.Missing, Verdict: verdict,
+	}
+	for _, note := range run.Notes() {
+		if !slices.Contains(doc.Notes, note) {
+			doc.Notes = append(doc.Notes, note)
+		}
+	}
+	clean := text.Safe
+	if options.Redact {
+		secrets := secretsOf(run)
+		clean = func(s string) string { return text.Safe(secrets.Replace(s)) }
+		for i := range verdict.Sites {
+			verdict.Sites[i].Source = ""
+		}
+	} else {
+		doc.Command, doc.Host = text.Clip(text.Command(run.Run.Command...), widestPhrase), run.Run.Host
+	}
+	layout, err := template.New("").Funcs(template.FuncMap{
+		"safe": clean, "trim": strings.TrimSpace, "size": text.Size,
+	}).Parse(asset("page.html"))
+	if err != nil {
+		return err
+	}
+	return layout.Execute(w, doc)
+}
+
+// asset joins files of web/.
+func asset(names ...string) string {
+	var all strings.Builder
+	for _, name := range names {
+		content, err := web.ReadFile("web/" + name)
+		if err != nil {
+			panic(err) // the names are constants
+		}
+		all.Write(content)
+		all.WriteByte('\n')
+	}
+	return all.String()
+}
+
+// digest names a script or a style sheet in a Content-Security-Policy.
+func digest(content string) string {
+	sum := sha256.Sum256([]byte(content))
+	return "sha256-" + base64.StdEncoding.EncodeToString(sum[:])
+}
+
+func jsonBytes(value any) (int, error) {
+	encoded, err := json.Marshal(value)
+	return len(encoded), err
+}
+
+// pack gives the data as JSON in gzip in base64, with as much detail as fits.
+func (b *builder) pack() (string, error) {
+	for {
+		for _, c := range b.Cards {
+			c.fill(b.points[c.ID], b.Coloured)
+		}
+		encoded, err := json.Marshal(&b.data)
+		if err != nil {
+			return "", err
+		}
+		var packed bytes.Buffer
+		zip := gzip.NewWriter(&packed)
+		_, err = zip.Write(encoded)
+		if err = cmp.Or(err, zip.Close()); err != nil {
+			return "", err
+		}
+		fits := len(encoded) <= mostJSONBytes && base64.StdEncoding.EncodedLen(packed.Len()) <= mostPackedBytes
+		if fits || !b.shrink() {
+			return base64.StdEncoding.EncodeToString(packed.Bytes()), nil
+		}
+	}
+}
+
+func facts(run *replay.Run) []string {
+	list := []string{"run " + run.Run.ID}
+	if !run.Run.Started.IsZero() {
+		list = append(list, run.Run.Started.UTC().Format("2006-01-02 15:04 UTC"))
+	}
+	return append(list, text.Plural(run.Summary.Events, "event"))
+}
+
+// secretsOf takes out of a sentence what Options.Redact leaves out.
+func secretsOf(run *replay.Run) *strings.Replacer {
+	secrets := []string{run.Path(), run.Run.Segments, run.Run.Dir, run.Run.Host, text.Command(run.Run.Command...)}
+	for _, p := range run.Run.Processes {
+		secrets = append(secrets, text.Command(p.Command...), p.Dir)
+	}
+	for _, sample := range run.Samples() {
+		for _, t := range sample.Tenants {
+			secrets = append(secrets, t.Name)
+		}
+	}
+	var pairs []string
+	for _, secret := range secrets {
+		if len(secret) > 3 { // a shorter one, such as "/", would spoil the sentence and hide nothing
+			pairs = append(pairs, secret, "…")
+		}
+	}
+	return strings.NewReplacer(pairs...)
+}
