@@ -159,7 +159,7 @@ func (c *Check) judge(run *replay.Run, card store.CardID, bytes int64, limit uin
 
 // blame names the sites that grew between two states. What was thinned just has no sites.
 func (c *Check) blame(title string, before, after diff.Side) {
-	if c.Verdict == Fail && before.State != nil && after.State != nil {
+	if before.State != nil && after.State != nil {
 		c.sitesTitle, c.Sites = title, diff.Compare(before, after).Grown(blamedSites)
 	}
 }
@@ -174,8 +174,9 @@ func atPeak(run *replay.Run, card *store.CardTally) diff.Side {
 	return sideAt(run, card.InUse.PeakAt+1)
 }
 
+// cardsOf leaves out a card that the job was only given a quota on.
 func cardsOf(run *replay.Run) []store.CardTally {
-	return slices.DeleteFunc(slices.Clone(run.Summary.Cards), func(c store.CardTally) bool { return c.Card == store.NoCard })
+	return slices.DeleteFunc(slices.Clone(run.Summary.Cards), func(c store.CardTally) bool { return c.Card == store.NoCard || c.PeakUsage+c.InUse.Peak == 0 })
 }
 
 func checkPeaks(run *replay.Run, limits Limits) (checks []Check) {

@@ -17,34 +17,38 @@ const (
 	fewestSteps = warmUpSteps + 3
 )
 
-// rise follows the floor of one process on one card from its lowest step on.
+// rise follows the floor of one process on one card.
 type rise struct {
 	card         store.CardID
 	lowest, last store.Step
-	highest      uint64
-	fall         uint64 // the furthest that it has come down again
 	steps        int
+
+	highest, fall uint64    // since the lowest step: its top, and the furthest that it has come down again
+	drops         [2]uint64 // the largest two from one step to the next
 }
 
 func (r *rise) floor(row *store.Step) uint64 { return row.On(r.card).Floor }
 
 func (r *rise) add(row *store.Step) {
 	floor := r.floor(row)
-	if r.steps == 0 || floor < r.floor(&r.lowest) {
-		r.lowest, r.highest, r.fall = *row, floor, r.fallTo(floor)
+	if r.steps > 0 && floor < r.floor(&r.last) {
+		drop := r.floor(&r.last) - floor
+		r.drops = [2]uint64{max(r.drops[0], drop), max(r.drops[1], min(r.drops[0], drop))}
 	}
-	r.highest, r.fall = max(r.highest, floor), r.fallTo(floor)
-	r.last = *row
+	if r.steps == 0 || floor < r.floor(&r.lowest) {
+		r.lowest, r.highest, r.fall = *row, floor, 0
+	}
+	r.highest = max(r.highest, floor)
+	r.fall, r.last = max(r.fall, r.highest-floor), *row
 	r.steps++
 }
 
-func (r *rise) fallTo(floor uint64) uint64 { return max(r.fall, r.highest-min(r.highest, floor)) }
-
-// bytes leaves out as much as the floor has ever fallen back, so that inputs of varying size, and a list
-// that is emptied each epoch, count for nothing.
+// bytes is the rise from the lowest step to the last, less what the floor is seen to give back: inputs of
+// varying size, and a list that is emptied each epoch, count for nothing. One release before the lowest
+// step is no habit, and must not hide a leak after it.
 func (r *rise) bytes() uint64 {
 	risen := r.floor(&r.last) - r.floor(&r.lowest)
-	return risen - min(risen, r.fall)
+	return risen - min(risen, max(r.fall, r.drops[1]))
 }
 
 // checkGrowth judges the process and card whose floor rose most.
@@ -72,8 +76,11 @@ func checkGrowth(run *replay.Run, allowed quota.Size) Check {
 	}
 	c.Reason = fmt.Sprintf("The floor %s rose by %s from step %s to step %s, %s", where, text.Size(worst.bytes()),
 		text.Count(worst.lowest.Number), text.Count(worst.last.Number), c.judge(run, worst.card, int64(worst.bytes()), allowed.Bytes(worst.floor(&worst.lowest))))
+	if worst.bytes() == 0 {
+		c.Reason = fmt.Sprintf("The floor did not rise in %s after the warm-up.", text.Plural(worst.steps, "step"))
+	}
 	if c.Verdict == Fail {
-		c.blame("From the start of one of those steps to that of the other", sideAt(run, worst.lowest.First), sideAt(run, worst.last.First))
+		c.blame("What grew between those steps", sideAt(run, worst.lowest.First), sideAt(run, worst.last.First))
 	}
 	return c
 }

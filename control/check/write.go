@@ -22,8 +22,13 @@ func (r *Result) Text(w io.Writer, name string, style text.Style) error {
 		out.WriteString(text.Wrap("  "+text.Pad(dress[c.Verdict](string(c.Verdict)), len(Unknown)+2), text.Safe(c.Reason), style.Width()))
 	}
 	for _, c := range r.Checks {
-		if len(c.Sites) > 0 {
-			fmt.Fprintf(&out, "\n%s:\n", style.Bold(c.sitesTitle))
+		if len(c.Sites) == 0 {
+			continue
+		}
+		fmt.Fprintf(&out, "\n%s:\n", style.Bold(c.sitesTitle))
+		if c.Name == "peak" {
+			writeHolders(&out, c.Sites, style)
+		} else {
 			diff.WriteRows(&out, c.Sites, style)
 		}
 	}
@@ -38,6 +43,15 @@ func (r *Result) Text(w io.Writer, name string, style text.Style) error {
 	}
 	_, err := io.WriteString(w, out.String())
 	return err
+}
+
+// writeHolders is for rows that are compared with the start of the run, when nothing was held.
+func writeHolders(out io.Writer, rows []diff.Row, style text.Style) {
+	table := text.Table{Indent: 2, Columns: []text.Column{{Title: "Size", Right: true}, {Title: "Blocks", Right: true}, {Title: "Site"}}}
+	for _, row := range rows {
+		table.Row(text.Size(row.After.Bytes), text.Count(row.After.Blocks), diff.SiteLine(row.Site(), style))
+	}
+	_ = table.Write(out, style)
 }
 
 // JSON writes the document of `check --json`.

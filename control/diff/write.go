@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"path"
 	"slices"
 	"strings"
 
@@ -99,36 +100,44 @@ func WriteRows(out *strings.Builder, rows []Row, style text.Style) {
 		if before.Blocks != after.Blocks {
 			blocks = text.Count(before.Blocks) + " → " + blocks
 		}
-		table.Row(change(row.Change(), style), text.Size(before.Bytes), text.Size(after.Bytes), blocks, SiteLine(row.Site(), style))
-		if history := row.history(); history != "" {
-			table.Detail(style.Dim(history))
+		site := row.Site()
+		table.Row(change(row.Change(), style), text.Size(before.Bytes), text.Size(after.Bytes), blocks, style.Cyan(text.Safe(site.Label()))+row.history())
+		if source := sourceOf(site); source != "" {
+			table.Detail(style.Dim(source))
+		}
+		if row.Before != nil && sourceOf(before.Site) != sourceOf(site) {
+			table.Detail(style.Dim(sourceOf(before.Site)) + " (before)")
 		}
 	}
 	_ = table.Write(out, style)
 }
 
+func sourceOf(site store.Site) string {
+	return text.Safe(cmp.Or(strings.TrimSpace(site.Source), site.Function))
+}
+
 // SiteLine is a site on one line: its label, and its source or else its function.
 func SiteLine(site store.Site, style text.Style) string {
-	return strings.TrimSpace(style.Cyan(text.Safe(site.Label())) + "  " + text.Safe(cmp.Or(strings.TrimSpace(site.Source), site.Function)))
+	return strings.TrimSpace(style.Cyan(text.Safe(site.Label())) + "  " + sourceOf(site))
 }
 
 // history says what became of the row's line between the runs.
-func (r *Row) history() string {
-	var parts []string
-	if r.OffCard {
-		parts = append(parts, "pinned or managed")
-	}
-	switch {
+func (r *Row) history() (remarks string) {
+	switch before, after := r.Held(); {
 	case r.Before == nil:
-		parts = append(parts, "new")
+		remarks = " (new)"
 	case r.After == nil:
-		parts = append(parts, "gone")
-	case strings.TrimSpace(r.Before.Site.Source) != strings.TrimSpace(r.After.Site.Source):
-		parts = append(parts, "was "+SiteLine(r.Before.Site, text.Style{}))
-	case r.Before.Site.Place() != r.After.Site.Place():
-		parts = append(parts, "was "+text.Safe(r.Before.Site.Place()))
+		remarks = " (gone)"
+	case before.Site.Place() == after.Site.Place():
+	case before.Site.Line > 0 && path.Base(before.Site.File) == path.Base(after.Site.File):
+		remarks = fmt.Sprintf(" (was :%d)", before.Site.Line)
+	default:
+		remarks = " (was " + text.Safe(before.Site.Place()) + ")"
 	}
-	return strings.Join(parts, "; ")
+	if r.OffCard {
+		remarks += " (pinned or managed)"
+	}
+	return remarks
 }
 
 // The JSON is a promise: fields may be added, never renamed or removed.

@@ -32,7 +32,8 @@ func callOf(f *store.Frame) call {
 func qualified(f *store.Frame) call {
 	c := callOf(f)
 	if f.Kind == store.Python && f.Class == "" && f.File != "" {
-		c.function = strings.TrimSuffix(path.Base(c.file), ".py") + "." + c.function
+		module := strings.TrimSuffix(strings.TrimSuffix(c.file, ".py"), "/__init__")
+		c.function = path.Base(module) + "." + c.function
 	}
 	return c
 }

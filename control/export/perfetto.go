@@ -68,7 +68,7 @@ func writePerfetto(x *exporter) error {
 func (t *timeline) describe() {
 	t.job = 1
 	for _, p := range t.run.Run.Processes {
-		name := fmt.Sprintf("%s (pid %d)", text.Clip(text.Command(p.Command...), 80), p.PID)
+		name := fmt.Sprintf("%s (pid %d)", text.Clip(dump.BriefCommand(p.Command), 80), p.PID)
 		if rank := dump.Rank(&p); rank != "" {
 			name = "rank " + rank + ": " + name
 		}

@@ -94,7 +94,7 @@ func (x *exporter) devices(state *replay.State) ([]*layout, error) {
 	if len(layouts) == 0 {
 		x.note("No process that passes is on a card at that moment.")
 	}
-	if offCard := state.Card(store.NoCard).InUse.Live; offCard > 0 {
+	if offCard := state.Card(store.NoCard).InUse.Live; offCard >= 1<<20 {
 		x.note("A snapshot has no place for the %s of pinned and managed memory.", text.Size(offCard))
 	}
 	return layouts, nil

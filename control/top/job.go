@@ -145,7 +145,7 @@ func (j *watched) describe() Job {
 		job.ending = endingOf(run)
 	}
 	for _, card := range run.Summary.Cards {
-		if card.Card != store.NoCard && j.state != nil {
+		if card.Card != store.NoCard && j.state != nil && card.PeakUsage+card.InUse.Peak > 0 {
 			job.Uses = append(job.Uses, j.use(card))
 		}
 	}
@@ -154,6 +154,8 @@ func (j *watched) describe() Job {
 
 func endingOf(run *replay.Run) string {
 	switch code := run.Run.ExitCode; {
+	case run.Run.HostOOMKill:
+		return "host OOM"
 	case run.DiedOfMemory():
 		return "OOM"
 	case run.Run.Signal != "":

@@ -1,6 +1,7 @@
 package top
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -193,8 +194,8 @@ func (s *screen) list() (title string, body []string, keys string) {
 	}
 	jobs, at := v.jobLines(s.place(), style)
 	cards := v.cardLines(style)
-	cards = cut(cards, max(rows*3/7, rows*2/3-len(jobs)), style)
-	if room := max((rows-len(cards))*2/3, 3); len(jobs) > room {
+	cards = cut(cards, min(max(rows*3/7, rows*2/3-len(jobs)), rows-len(jobs[:min(len(jobs), 6)])-1), style)
+	if room := max((rows-len(cards))*2/3, min(rows, 6), 3); len(jobs) > room {
 		first := min(max(at-room/2+1, 1), len(jobs)-room+2)
 		shown := fmt.Sprintf("  rows %d to %d of %d", first, first+room-3, len(jobs)-1)
 		jobs = slices.Concat(jobs[:1], jobs[first:first+room-2], []string{style.Dim(shown)})
@@ -215,10 +216,7 @@ func (s *screen) list() (title string, body []string, keys string) {
 func (s *screen) opened() (title string, body []string, keys string) {
 	var names []string
 	for i, by := range groupings {
-		name := map[string]string{"none": "block", "": "verdict"}[by]
-		if name == "" {
-			name = by
-		}
+		name := cmp.Or(map[string]string{"none": "block", "": "verdict"}[by], by)
 		if i == s.by {
 			name = s.style.Bold("[" + name + "]")
 		}

@@ -131,7 +131,7 @@ func (w *Watcher) cards(jobs []Job) []Card {
 			continue
 		}
 		for _, tally := range run.Summary.Cards {
-			if tally.Card == store.NoCard {
+			if tally.Card == store.NoCard || tally.PeakUsage == 0 {
 				continue
 			}
 			card, used := run.Card(tally.Card), store.Unknown
