@@ -12,10 +12,12 @@ amd64) package=sysroot_linux-64 ;;
 arm64) package=sysroot_linux-aarch64 ;;
 *) die "\"$1\" is neither amd64 nor arm64" ;;
 esac
-version=$2
+arch=$1 version=$2
 
+# backtrace() and pthread_cancel load libgcc_s, and the system's needs a newer glibc.
 create() {
-    conda_create "$package=$version"
+    conda_create "$package=$version" libgcc
+    [ "$arch" != "$(go env GOHOSTARCH)" ] || cp -L "$prefix/lib/libgcc_s.so.1" "$prefix"/*-conda-linux-gnu/sysroot/lib64
 }
 
 install_once "glibc-$version-$1" create >/dev/null

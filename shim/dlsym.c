@@ -5,6 +5,7 @@
 //
 // Sanitizers and allocators call dlsym before they are ready themselves: the path for names that are not
 // ours uses no libc function that they might intercept, and needs no initialisation.
+#include "glibc.h"
 #include "hooks.h"
 #include <dlfcn.h>
 #include <errno.h>
@@ -56,11 +57,11 @@ static EARLY bool is_hooked(const char *name) {
     return driver_hook(name);
 }
 
-// Nothing after this library defines the name, so this fails, and dlerror says what it would have said.
-static __attribute__((noinline)) void *not_found(void *unused, const char *name) {
+// Fails for real, so that dlerror has something to say. RTLD_NEXT would not do: before glibc 2.24 its
+// failures leave no message.
+static void *not_found(void *unused, const char *name) {
     (void)unused;
-    void *volatile found = CG_LOAD(libc_dlsym)(RTLD_NEXT, name); // not a tail call: we are the caller
-    return found;
+    return CG_LOAD(libc_dlsym)(dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD), name);
 }
 
 // A runtime function is handed out as it is: only that pointer says which runtime is meant, and the

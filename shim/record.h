@@ -2,7 +2,6 @@
 // or takes the dynamic loader's lock while it holds the process's lock.
 #pragma once
 #include "abi.h"
-#include "glibc.h"
 #include <stdbool.h>
 #include <stddef.h>
 

@@ -15,12 +15,10 @@ import (
 
 var compileFlags = []string{"-O2", "-std=gnu11", "-D_GNU_SOURCE", "-U_FORTIFY_SOURCE", "-fPIC", "-fvisibility=hidden", "-fexceptions"}
 
-// Before glibc 2.34 the loader's and the threads' functions live in libraries of their own, which a
-// newer linker would drop as unneeded. Binding at once keeps the loader off the job's small stacks.
+// Binding at once keeps the loader off the job's small stacks.
 var linkFlags = []string{
 	"-shared", "-Wl,-soname,libcudaguard.so", "-Wl,-z,now,-z,relro,-z,nodelete,-z,noexecstack", "-Wl,-Bsymbolic",
-	"-Wl,--build-id", "-static-libgcc", "-Wl,--push-state,--no-as-needed", "-l:libdl.so.2", "-l:libpthread.so.0",
-	"-Wl,--pop-state", "-pthread",
+	"-Wl,--build-id", "-static-libgcc", "-pthread",
 }
 
 // WithCgo has cgo compile the C of the module in the current folder, and links only those objects.
@@ -42,8 +40,7 @@ func WithCgo(output string) error {
 		for _, name := range names {
 			wanted = append(wanted, "-Wl,--require-defined="+name)
 		}
-		_, err = run(compiler(slices.Concat(wanted, []string{archive, "-Wl,-z,defs", "-o", output}, linkFlags)...))
-		return err
+		return link(dir, output, append(wanted, archive, "-Wl,-z,defs"))
 	})
 }
 
@@ -54,9 +51,16 @@ func FromSources(output string, extraFlags ...string) error {
 		if err != nil {
 			return err
 		}
-		_, err = run(compiler(slices.Concat(compileFlags, extraFlags, sources, []string{"-o", output}, linkFlags)...))
-		return err
+		return link(dir, output, slices.Concat(compileFlags, extraFlags, sources))
 	})
+}
+
+func link(dir, output string, inputs []string) error {
+	libraries, err := oldHomes(dir)
+	if err == nil {
+		_, err = run(compiler(slices.Concat(inputs, libraries, linkFlags, []string{"-o", output})...))
+	}
+	return err
 }
 
 // Exports lists the symbols that the library must export, and no others, sorted.
@@ -70,10 +74,14 @@ func Exports() (names []string, err error) {
 
 func exportsIn(dir string) ([]string, error) {
 	const hook = "#define HOOK(name, ...) name\n"
-	list := compiler("-E", "-P", "-I", dir, "-x", "c", "-")
-	list.Stdin = strings.NewReader(hook + "#include \"driver.def\"\n" + hook + "#include \"runtime.def\"\n#include \"exports.txt\"\n")
-	text, err := run(list)
+	text, err := preprocess(dir, hook+"#include \"driver.def\"\n"+hook+"#include \"runtime.def\"\n#include \"exports.txt\"\n")
 	return slices.Sorted(slices.Values(strings.Fields(text))), err
+}
+
+func preprocess(dir, source string) (string, error) {
+	cmd := compiler("-E", "-P", "-I", dir, "-x", "c", "-")
+	cmd.Stdin = strings.NewReader(source)
+	return run(cmd)
 }
 
 func withSources(use func(dir string) error) error {

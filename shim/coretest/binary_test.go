@@ -44,6 +44,9 @@ func TestLibraryNeedsOnlyPublicGlibc217(t *testing.T) {
 		if _, err := fmt.Sscanf(symbol.Version, "GLIBC_2.%d", &minor); err != nil || minor > 17 {
 			t.Errorf("needs %s at version %q", symbol.Name, symbol.Version)
 		}
+		if inLibdl := strings.HasPrefix(symbol.Name, "dl") && symbol.Name != "dl_iterate_phdr"; inLibdl != (symbol.Library == "libdl.so.2") {
+			t.Errorf("needs %s of %s, where an old loader would not find it", symbol.Name, symbol.Library)
+		}
 	}
 	for _, symbol := range must(file.Symbols()) {
 		if strings.HasPrefix(symbol.Name, "runtime.") && elf.ST_TYPE(symbol.Info) == elf.STT_FUNC || strings.Contains(symbol.Name, "_cgo_") {

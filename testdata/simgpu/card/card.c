@@ -19,6 +19,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#ifndef F_OFD_SETLK // glibc 2.17 is older than it
+#define F_OFD_SETLK 37
+#endif
+
 // A card's total: 32 bits of units in use, then the signature, 12 bits of slot and 20 of change.
 enum { SLOT_SHIFT = 20, SLOT_MASK = 0xfff, CHANGE_MASK = 0xfffff, USED_SHIFT = 32 };
 

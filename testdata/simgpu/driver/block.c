@@ -7,6 +7,7 @@
 enum { FIRST_TABLE_BITS = 8, SPARE_BITS = 16 };
 
 #define LARGEST_BLOCK (1ULL << 40)
+#define LEAST_RANGE (1ULL << 28)
 #define FOUR_GIB (1ULL << 32)
 
 struct range {
@@ -104,18 +105,16 @@ static struct block **spare_stack(size_t span, enum reach reach) {
     return &(*link)->top;
 }
 
-// Emulators and sanitizers leave less address space than the 16 TiB asked for first.
-static struct range map_addresses(void) {
-    for (size_t size = 16 * LARGEST_BLOCK; size > GRANULE; size /= 2) {
-        void *start =
-            mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-        if (start != MAP_FAILED) {
-            madvise(start, size, MADV_DONTDUMP);
-            madvise(start, size, MADV_NOHUGEPAGE);
-            return (struct range){(CUdeviceptr)start, (CUdeviceptr)start + size};
-        }
-    }
-    abort();
+// Addresses are mapped as they are needed, since an emulator keeps a record of every page.
+static bool map_addresses(struct range *range, size_t span) {
+    size_t size = (span > LEAST_RANGE ? span : LEAST_RANGE) + GRANULE;
+    void *start =
+        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    REQUIRE(start != MAP_FAILED, false);
+    madvise(start, size, MADV_DONTDUMP);
+    madvise(start, size, MADV_NOHUGEPAGE);
+    *range = (struct range){(CUdeviceptr)start, (CUdeviceptr)start + size};
+    return true;
 }
 
 // Returns a record with only its address set.
@@ -127,11 +126,11 @@ static struct block *take_addresses(size_t span, enum reach reach) {
         return block;
     }
     struct range *range = &ranges[reach];
-    if (!range->end) {
-        *range = map_addresses();
+    size_t alignment = span % GRANULE ? CARD_UNIT : GRANULE;
+    if (round_up(range->next, alignment) + span > range->end) {
+        REQUIRE(reach == ANYWHERE && map_addresses(range, span), NULL);
     }
-    CUdeviceptr address = round_up(range->next, span % GRANULE ? CARD_UNIT : GRANULE);
-    REQUIRE(address + span <= range->end, NULL);
+    CUdeviceptr address = round_up(range->next, alignment);
     range->next = address + span;
     block = malloc(sizeof *block);
     block->address = address;

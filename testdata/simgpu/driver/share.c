@@ -2,7 +2,7 @@
 // handle of its own, and not the contents.
 #include "driver.h"
 
-#include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 enum { TICKET_MAGIC = 0x53494d47 };
@@ -22,7 +22,7 @@ static struct ticket ticket_for(CUdevice device, CUdeviceptr address, size_t byt
 
 static CUresult write_descriptor(void *descriptor, CUmemAllocationHandleType type, struct ticket ticket) {
     REQUIRE(descriptor && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, CUDA_ERROR_INVALID_VALUE);
-    int fd = memfd_create("simgpu", 0);
+    int fd = (int)syscall(SYS_memfd_create, "simgpu", 0); // glibc 2.17 has no wrapper
     REQUIRE(fd >= 0 && write(fd, &ticket, sizeof ticket) == sizeof ticket, CUDA_ERROR_OPERATING_SYSTEM);
     *(int *)descriptor = fd;
     return CUDA_SUCCESS;
