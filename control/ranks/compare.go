@@ -35,6 +35,7 @@ type portrait struct {
 	held, largest     map[store.Site]uint64 // alive then; and the largest request so far
 	neighbours, quota uint64
 	request           store.Site // that failed
+	card              string
 }
 
 // explain diagnoses the first failure, and compares its rank with the others.
@@ -108,7 +109,7 @@ func (r *Rank) portray(run *replay.Run, moment replay.Moment) (*portrait, error)
 	}
 	p := &portrait{
 		held: map[store.Site]uint64{}, largest: map[store.Site]uint64{},
-		neighbours: run.OtherBytes(state, moment, r.cardID), quota: state.Quota(r.cardID),
+		neighbours: run.OtherBytes(state, moment, r.cardID), quota: state.Quota(r.cardID), card: r.card.UUID,
 	}
 	for _, tally := range state.Stacks() {
 		if tally.Process == r.Process && tally.Card == r.cardID && !tally.Framework {
@@ -183,7 +184,10 @@ func amount(bytes uint64, nothing, before string) string {
 
 // compareRoom asks whether the rank had less of its card than the others had of theirs.
 func (j *Job) compareRoom(own *portrait, peers []*portrait) {
-	usual := medianOf(peers, func(p *portrait) uint64 { return p.neighbours })
+	usual := uint64(store.Unknown)
+	if elsewhere := slices.DeleteFunc(slices.Clone(peers), func(p *portrait) bool { return p.card == own.card }); len(elsewhere) > 0 {
+		usual = medianOf(elsewhere, func(p *portrait) uint64 { return p.neighbours })
+	}
 	if own.neighbours != store.Unknown && usual != store.Unknown && own.neighbours > usual+j.noticeable() {
 		j.Differences = append(j.Differences, Difference{
 			Kind: "neighbours", Bytes: known(own.neighbours), OthersBytes: known(usual),

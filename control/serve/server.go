@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -65,6 +66,9 @@ func Run(ctx context.Context, config Config) error {
 		open: map[jobKey]*job{}, seen: map[string]bool{}, grown: make(chan struct{}, 1),
 	}
 	s.host, _ = os.Hostname()
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50) // the heap is mostly buffers without pointers, so collecting it often costs little
+	}
 	var err error
 	if s.folder, err = openFolder(config.Dir, s.Log); err != nil {
 		return err

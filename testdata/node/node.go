@@ -147,6 +147,8 @@ type Job struct {
 	t       testing.TB
 	orders  io.WriteCloser
 	answers *bufio.Scanner
+
+	complaints strings.Builder // not to be read until it has ended
 }
 
 // StartJob starts job.c's program with the library preloaded. It touches no card until it is told to.
@@ -162,8 +164,9 @@ func Drive(t testing.TB, cmd *exec.Cmd) *Job {
 	Check(t, err)
 	answers, err := cmd.StdoutPipe()
 	Check(t, err)
-	Check(t, cmd.Start())
 	j := &Job{Cmd: cmd, t: t, orders: orders, answers: bufio.NewScanner(answers)}
+	cmd.Stderr = &j.complaints
+	Check(t, cmd.Start())
 	t.Cleanup(func() { j.End() })
 	return j
 }
@@ -179,7 +182,8 @@ func (j *Job) Ask(order string) string {
 func (j *Job) Expect(order, want string) {
 	j.t.Helper()
 	if got := j.Ask(order); got != want {
-		j.t.Fatalf("%q was answered %q, not %q", order, got, want)
+		j.End()
+		j.t.Fatalf("%q was answered %q, not %q\n%s", order, got, want, &j.complaints)
 	}
 }
 
@@ -187,7 +191,9 @@ func (j *Job) Expect(order, want string) {
 func (j *Job) AwaitSize(mib int) {
 	j.t.Helper()
 	Await(j.t, func() string {
-		if got := j.Ask("size 0"); got != fmt.Sprint(mib) {
+		if got := j.Ask("size 0"); got == "" {
+			j.Expect("size 0", fmt.Sprint(mib)) // says why it ended
+		} else if got != fmt.Sprint(mib) {
 			return fmt.Sprintf("the job sees a card of %s MiB, not %d", got, mib)
 		}
 		return ""
