@@ -27,6 +27,8 @@ var groups = []group{
 	{"start", measureStart},
 	{"exec", measureExec},
 	{"intake", measureIntake},
+	{"serve", measureServe},
+	{"ranks", measureRanks},
 }
 
 func main() {
