@@ -127,6 +127,30 @@ func TestSoakDamageNeverSilentlyChangesTheLiveSet(t *testing.T) {
 	}
 }
 
+// A size that is changed in one place still makes sense there. Only the other places give it away.
+func TestASizeThatIsChangedAnywhereIsNoticedOrHarmless(t *testing.T) {
+	t.Parallel()
+	const oldest = 100 << 20
+	good := sample(t)
+	want, _ := readSpoiled(t, good)
+	noticed := 0
+	for _, at := range usedWords(good) {
+		if binary.LittleEndian.Uint64(good[at:]) != oldest {
+			continue
+		}
+		segment := slices.Clone(good)
+		binary.LittleEndian.PutUint64(segment[at:], 2*oldest)
+		if got, warned := readSpoiled(t, segment); warned {
+			noticed++
+		} else if !slices.Equal(got, want) {
+			t.Errorf("a size changed at byte %d changed the live set with no word of it", at)
+		}
+	}
+	if noticed == 0 {
+		t.Error("no change was noticed")
+	}
+}
+
 // FuzzSegment takes edits of the sample, each a word's number in two bytes and its new value in eight.
 func FuzzSegment(f *testing.F) {
 	good := sample(f)
