@@ -60,6 +60,9 @@ func findCarryOver(f *facts) *finding {
 	}
 	seen.summary = say(words.summary)
 	seen.advice = []Advice{{Text: say(words.fix), SavesBytes: saves(bytes)}}
+	if kind == lastStep && f.neverTrains() {
+		seen.advice = append(f.autogradRemedies(), seen.advice...)
+	}
 	if kind != lastStep && kind != failedTry {
 		seen.evidence = append(seen.evidence, "cudaguard sees no reads or writes, so this could be state that the program still uses.")
 	}

@@ -35,6 +35,12 @@ func findDoesNotFit(f *facts) *finding {
 	case f.Is(f.wanted, steps.Building):
 		seen.summary = fmt.Sprintf("The model's weights alone need more than the %s that there is.", there)
 		seen.advice = []Advice{{Text: "Load the weights in 16 or 8 bits if they are wider, or spread the model over several cards."}}
+	case f.profile.unrolled:
+		seen.confidence = Medium
+		seen.summary = fmt.Sprintf("One forward pass runs the same layers again and again, and what it saves for the backward pass needs more than the %s that there is.", there)
+		seen.evidence = append(seen.evidence, "If no backward pass was meant to follow, this is a leak: use torch.no_grad().")
+		seen.advice = []Advice{{Text: fmt.Sprintf("Use shorter sequences or a smaller batch, or back-propagate in windows and .detach() the state from %s between them.",
+			line(seen.sites, "the loop"))}}
 	case f.step.Kind == store.Setup && !f.stepsDone():
 		seen.summary = fmt.Sprintf("What the program allocates before any step needs more than the %s that there is.", there)
 		seen.advice = []Advice{{Text: fmt.Sprintf("Make what %s allocates smaller, or work through it in pieces.", line(seen.sites, "the set-up"))}}

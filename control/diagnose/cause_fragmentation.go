@@ -12,7 +12,7 @@ import (
 // findFragmentation: the whole step would fit if the idle pieces were joined. Idle memory above the
 // request proves nothing, so the step must fit, and every rule before this one must have passed.
 func findFragmentation(f *facts) *finding {
-	if f.room.idle == 0 || f.shortfall() == 0 || f.atLeast > f.room.capacity() {
+	if !f.matters(f.room.idle, 200) || f.shortfall() == 0 || f.atLeast > f.room.capacity() || f.profile.unrolled {
 		return nil
 	}
 	if f.deficit() > 0 && !(f.profile.estimated && f.matters(f.room.idle, 4)) {
@@ -30,9 +30,6 @@ func findFragmentation(f *facts) *finding {
 			size(f.room.idle), size(f.room.spare), size(f.request)),
 		sites:    joinSites(f.notedSites(pins, f.pinNote), f.sitesOf([]*store.Event{f.wanted})),
 		evidence: []string{f.plainRequest()},
-	}
-	if f.matters(f.room.idle, 8) {
-		seen.aside = fmt.Sprintf("%s is idle, in pieces too small for the request", size(f.room.idle))
 	}
 	if pinned > 0 {
 		seen.evidence = append(seen.evidence, fmt.Sprintf("PyTorch gives a block back only when it is empty, and live tensors pin %s. The largest gap is %s.",
@@ -54,6 +51,7 @@ func findFragmentation(f *facts) *finding {
 			Text:       fmt.Sprintf("Move what is kept from %s to the CPU, or allocate it before the large tensors.", line(f.sitesOf(kept), "each step")),
 			SavesBytes: idle,
 		})
+		seen.wontHelp = []string{"empty_cache() (it gives back only empty blocks)"}
 	} else if len(pins) > 0 {
 		seen.advice = append(seen.advice, Advice{
 			Text:       "Call torch.cuda.empty_cache() just after the largest temporary is freed, before anything that lasts is cut from its block.",

@@ -15,6 +15,9 @@ import (
 // findGrowth: sites hold more with every step, and what they have gained covers the shortfall.
 func findGrowth(f *facts) *finding {
 	h, g := f.grower()
+	if bytes, rises := f.overheadGrowth(); bytes > g.bytes && f.matters(bytes, 5) {
+		return f.growthOfOverhead(bytes, rises)
+	}
 	if !f.matters(g.bytes, 100) {
 		return nil
 	}
@@ -36,6 +39,10 @@ func findGrowth(f *facts) *finding {
 	if h.freesNothing() && count < 100 && h.State.Time-g.began < 2*time.Second {
 		seen.confidence = Medium
 		seen.evidence = append(seen.evidence, "The loop frees nothing at all. If it is the set-up, then what it builds does not fit.")
+	}
+	if h.step.Kind == store.Iteration && h.keepsGraph(g) && h.Run.Stack(g.blocks[0].Stack).Optimizer != "" {
+		seen.confidence = Medium
+		seen.evidence = append(seen.evidence, "No backward pass has run yet. If these steps are one long forward pass, it does not fit: shorten it.")
 	}
 	switch {
 	case 4*g.transient >= 3*g.bytes:
@@ -60,9 +67,29 @@ func findGrowth(f *facts) *finding {
 	return seen
 }
 
+// growthOfOverhead: what grows is in no block, so only the driver's own count shows it.
+func (f *facts) growthOfOverhead(bytes uint64, rises int) *finding {
+	seen := &finding{
+		decisive:   f.covers(bytes),
+		confidence: confidenceIf(f.failure.Flags&store.Context != 0),
+		bytes:      bytes,
+		summary:    fmt.Sprintf("What the driver holds for the process outside its allocations has risen %d times, by %s in all.", rises, size(bytes)),
+		aside:      fmt.Sprintf("the driver's own memory has grown by %s", size(bytes)),
+		evidence:   []string{f.plainRequest()},
+		advice: []Advice{{
+			Text:       "Something makes contexts, modules, graphs or library handles again and again. Make them once, or destroy each.",
+			SavesBytes: saves(bytes),
+		}},
+	}
+	if f.failure.Flags&store.Context != 0 {
+		seen.sites = f.notedSites([]*store.Event{f.wanted}, func(*siteGroup) string { return "makes a context" })
+	}
+	return seen
+}
+
 func (h *holding) growthSites(g *growth) []Site {
 	kept := roles.Where(g.blocks, func(b *store.Event) bool { return b.Birth < h.step.First })
-	if 4*g.transient >= 3*g.bytes {
+	if 2*g.swollen > g.bytes {
 		kept = g.blocks
 	}
 	_, count := h.pace(g)
@@ -70,8 +97,8 @@ func (h *holding) growthSites(g *growth) []Site {
 		note := h.countNote(group)
 		each := ratio(uint64(len(group.blocks)), count)
 		switch {
-		case h.habit(group.blocks[0]).swells() && len(group.blocks) <= 4:
-			return note + "; larger in each " + h.unit()
+		case h.habit(group.blocks[0]).swells() && 2*g.swollen > g.bytes:
+			return note + "; larger each time"
 		case count > 2 && each > 0.9 && each < 1.1:
 			return note + "; one per " + h.unit()
 		case count > 2 && each > 1.9:
@@ -79,6 +106,11 @@ func (h *holding) growthSites(g *growth) []Site {
 		}
 		return note
 	})
+}
+
+// keepsGraph reports whether most of what has built up was made with autograd on.
+func (h *holding) keepsGraph(g *growth) bool {
+	return 2*roles.Total(roles.Where(g.blocks, func(b *store.Event) bool { return b.Flags&store.Grad != 0 })) > g.bytes
 }
 
 // growthFix names the usual keepers. The record shows what is kept, never the reference that keeps it.
@@ -97,7 +129,7 @@ func (h *holding) growthFix(g *growth, where string) string {
 	case 4*g.transient >= 3*g.bytes:
 		return fmt.Sprintf("Something that feeds %s gets longer with each step, such as a context or a history. Give it a limit.", where)
 	case 2*g.swollen > g.bytes:
-		return fmt.Sprintf("What %s makes is replaced by a larger copy each time, as by torch.cat. Limit its length, or collect the pieces on the host.", where)
+		return fmt.Sprintf("What %s makes is replaced by a larger copy again and again. Limit its length, or collect the pieces on the host.", where)
 	case largest.Layer == store.Driver:
 		return fmt.Sprintf("Free what %s allocates, on every path, or allocate it once. If it is a cache, give it a limit.", where)
 	case h.Is(largest, steps.Building):

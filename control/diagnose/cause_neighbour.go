@@ -34,6 +34,7 @@ func findNeighbour(f *facts) *finding {
 		evidence := fmt.Sprintf("NVML shows %s with %s", who, size(tenants[0].Bytes))
 		if len(tenants) > 1 {
 			evidence += ", and " + text.Plural(len(tenants)-1, "other")
+			who += " and the " + text.Plural(len(tenants)-1, "other")
 		}
 		seen.evidence = append(seen.evidence, evidence+".")
 	} else {

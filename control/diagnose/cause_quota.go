@@ -30,11 +30,12 @@ func findQuota(f *facts) *finding {
 	if grows := f.covers(f.growth.bytes) && f.matters(f.growth.bytes, 10); grows || needs > f.room.total-f.room.others {
 		return seen
 	}
-	const unit = 256 << 20
+	const unit = 512 << 20
 	suggested := min((max(needs, f.room.limit)*11/10+unit-1)/unit*unit, f.room.total)
 	seen.advice = []Advice{{
-		Text:       fmt.Sprintf("Ask for a quota of about %s.", size(suggested)),
+		Text:       fmt.Sprintf("Raise the quota: --quota %gGiB should do.", float64(suggested>>27)/8),
 		SavesBytes: saves(less(suggested, f.room.limit)),
+		AddsRoom:   true,
 	}}
 	return seen
 }

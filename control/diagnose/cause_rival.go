@@ -126,7 +126,7 @@ var poolSettings = []struct{ library, variable, value, advice string }{
 
 func (f *facts) rivalSetting(blocks []*store.Event, sites []Site) string {
 	env := f.Run.Process(f.process.ID).Env
-	for _, group := range bySite(f.Run, blocks) {
+	for _, group := range bySite(blocks, f.siteOf) {
 		library := f.libraryOf(group.blocks[0])
 		for _, known := range poolSettings {
 			if strings.HasPrefix(library, known.library) && (known.variable == "" || !strings.EqualFold(env[known.variable], known.value)) {
@@ -134,6 +134,6 @@ func (f *facts) rivalSetting(blocks []*store.Event, sites []Site) string {
 			}
 		}
 	}
-	return fmt.Sprintf("Make %s take at least %s less, or take memory only as it needs it.",
+	return fmt.Sprintf("Have %s take memory only as it needs it, or at least %s less.",
 		line(sites, "the other allocator"), size(max(less(f.wholeNeed(), f.room.capacity()), f.shortfall())))
 }

@@ -17,13 +17,13 @@ func findSpike(f *facts) *finding {
 	_, grown := f.grower()
 	overshadowed := f.covers(grown.bytes) && grown.bytes > o.bytes
 	changed := f.changes.stateBytes() + f.changes.carriedBytes()
-	overshadowed = overshadowed || f.covers(changed) && changed > o.bytes && o.overUsual < 2
+	overshadowed = overshadowed || f.covers(changed) && changed > o.bytes && (o.overUsual < 2 || !o.isLarger)
 	// A size that no input could have is a mistake in arithmetic.
 	overshadowed = overshadowed || f.request >= absurd
 
 	seen := &finding{
 		decisive:   !overshadowed,
-		confidence: confidenceIf(o.overUsual >= 3 && o.overLargest >= 1.5),
+		confidence: confidenceIf(o.overUsual >= 3 && o.overLargest >= 1.5 && o.isLarger),
 		bytes:      o.bytes,
 		summary:    fmt.Sprintf("This %s asks for %s what a usual one does: its input is abnormally large.", f.unit(), times(o.scale)),
 		aside:      fmt.Sprintf("this %s is %s the usual size", f.unit(), times(o.scale)),

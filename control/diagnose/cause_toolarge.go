@@ -10,7 +10,8 @@ import (
 
 // findTooLarge: the one request exceeds the card, and it is no outlier of a site with a history.
 func findTooLarge(f *facts) *finding {
-	whole := less(f.room.limit, f.room.context)
+	grown, _ := f.overheadGrowth()
+	whole := less(f.room.limit+grown, f.room.context)
 	if f.room.capped {
 		whole = f.room.alone()
 	}

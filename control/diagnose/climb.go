@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -16,6 +17,11 @@ type point struct {
 	step  uint64
 	time  time.Duration
 	floor uint64
+	work  uint64 // its peak above that
+}
+
+func pointOf(row *store.Step, card store.CardID) point {
+	return point{row.Number, row.End, row.On(card).Floor, working(row, card)}
 }
 
 // climb is a floor that has risen again and again, by more than it ever falls back, and still does.
@@ -23,6 +29,8 @@ type climb struct {
 	risen     uint64
 	perStep   float64
 	perSecond float64
+	steps     uint64 // for which it has gone on
+	lasted    time.Duration
 }
 
 const (
@@ -64,12 +72,43 @@ func findClimb(points []point) (climb, bool) {
 	if rises < fewestRises || steady < max(leastClimb, noise) || !stillRising || span == 0 {
 		return climb{}, false
 	}
+	if hasLevelled(points, lasting, noise) || followsInputs(points, risen) {
+		return climb{}, false
+	}
 	recent := float64(lasting[last] - lasting[half])
 	found := climb{risen: risen, perStep: recent / float64(max(points[last].step-points[half].step, 1))}
+	began := slices.IndexFunc(lasting, func(level uint64) bool { return level > lasting[0] }) - 1
+	found.steps, found.lasted = points[last].step-points[began].step, points[last].time-points[began].time
 	if elapsed := points[last].time - points[half].time; elapsed > 0 {
 		found.perSecond = recent / elapsed.Seconds()
 	}
 	return found, true
+}
+
+// hasLevelled reports whether a floor has now been level for much longer than it ever paused on its way
+// up, as that of a window or a pool is once it is full.
+func hasLevelled(points []point, lasting []uint64, noise uint64) bool {
+	last := len(points) - 1
+	var pause uint64
+	from := 0
+	for i := range points {
+		if lasting[i] > lasting[from]+noise {
+			if from > 0 {
+				pause = max(pause, points[i].step-points[from].step)
+			}
+			from = i
+		}
+	}
+	return pause > 0 && points[last].step-points[from].step > 3*pause
+}
+
+// followsInputs reports whether the steps themselves have grown by far more than the floor, which is then
+// only the last step's results: so it is with a curriculum, or with images that get larger by plan.
+func followsInputs(points []point, risen uint64) bool {
+	byWork := func(a, b point) int { return cmp.Compare(a.work, b.work) }
+	quarter := len(points) / 4
+	early, late := slices.MaxFunc(points[:quarter], byWork), slices.MinFunc(points[len(points)-quarter:], byWork)
+	return less(late.work, early.work) > 2*risen
 }
 
 // withoutLastTooth drops the climb under way from a floor that has fallen back several times: it will
@@ -126,7 +165,7 @@ func climbingLoops(run *replay.Run) []climbingLoop {
 			rows := mainLoop(all, tally.Card)
 			points := make([]point, len(rows))
 			for i := range rows {
-				points[i] = point{rows[i].Number, rows[i].End, rows[i].On(tally.Card).Floor}
+				points[i] = pointOf(&rows[i], tally.Card)
 			}
 			if found, climbs := findClimb(points); climbs {
 				loops = append(loops, climbingLoop{found, tally.Card, rows})

@@ -43,7 +43,7 @@ type Diagnosis struct {
 	Summary      string     `json:"summary"`  // why
 	Sites        []Site     `json:"sites"`    // the most guilty first
 	Evidence     []string   `json:"evidence"`
-	Advice       []Advice   `json:"advice"` // what frees the most first
+	Advice       []Advice   `json:"advice"` // the cause's own fix, then what frees the most
 	WillNotHelp  []string   `json:"will_not_help"`
 	RuledOut     []Cause    `json:"ruled_out"`
 	Contributing []Cause    `json:"contributing"`
@@ -66,12 +66,19 @@ type Site struct {
 	Note     string `json:"note"`   // such as "28 tensors alive, one per step"
 	// Caller says that the line allocated nothing itself, but called the site before it.
 	Caller bool `json:"caller"`
+	// Wrapper says that the line allocates for several callers, of which the site before it is the guilty one.
+	Wrapper bool `json:"wrapper"`
 }
+
+// Allocates reports whether the site stands for memory of its own, and not for that of the one before it.
+func (s *Site) Allocates() bool { return !s.Caller && !s.Wrapper }
 
 // Advice is a change that frees enough memory.
 type Advice struct {
 	Text       string  `json:"text"`
 	SavesBytes *uint64 `json:"saves_bytes"` // an estimate; nil if the record cannot give one
+	// AddsRoom says that the bytes come from a larger card or quota, and that nothing is freed.
+	AddsRoom bool `json:"adds_room"`
 }
 
 // Fit says what would fit.

@@ -27,6 +27,7 @@ type holding struct {
 
 	live, old, fresh []*store.Event // in use: all, those made before this step, and those made in it
 	habits           map[store.StackID]*habit
+	calls            *callGraph // nil until it is needed
 	// wanted is the request that failed, if one did. It stands in lists of blocks as the one to come.
 	wanted *store.Event
 }
@@ -157,8 +158,15 @@ func (h *holding) stepsDone() bool {
 // deficit is how much the step needs beyond all that the process can have, idle pieces included.
 func (f *facts) deficit() uint64 { return less(f.need, f.room.capacity()) }
 
-// shortfall is how much more had to be free for the one request.
-func (f *facts) shortfall() uint64 { return less(f.request, f.room.spare) }
+// shortfall is how much more had to be free for the one request. Allocators take a small request's block
+// from the driver in a larger piece, so it can fail with more than its own size free.
+func (f *facts) shortfall() uint64 {
+	const largestPiece = 32 << 20
+	if f.request > f.room.spare {
+		return f.request - f.room.spare
+	}
+	return less(f.request+largestPiece, f.room.spare)
+}
 
 // covers reports whether the step would have fitted with so many more bytes, and whether that is enough
 // of the card to be a reason and not a rounding error.

@@ -185,7 +185,7 @@ func warnOfUnfreed(run *replay.Run, d *Diagnosis) error {
 		return nil
 	}
 	where := ""
-	switch groups := bySite(run, unfreed); {
+	switch groups := bySite(unfreed, func(id store.StackID) (store.Site, *store.Frame) { return run.Site(id), nil }); {
 	case len(groups) == 1:
 		where = ", from " + groups[0].site.Label()
 	case len(groups) > 1:

@@ -240,9 +240,9 @@ func (f *facts) addNewWork(c *changes) {
 		case held <= habit.usual(peakHeld)*5/4:
 		case !f.isForward(blocks[0]) && !f.outlier.isSpike:
 			c.state = append(c.state, blocks...)
-		case len(habit.earlier) > 0 && habit.abnormality() < 1.25:
+		case len(habit.earlier) > 0 && held > habit.expected()*5/4:
 			c.retained = append(c.retained, blocks...)
-			c.retainedBytes += held - habit.usual(peakHeld)
+			c.retainedBytes += held - habit.expected()
 		}
 	}
 }

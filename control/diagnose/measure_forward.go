@@ -72,6 +72,15 @@ func (f *facts) restOfForward(events []store.Event) (bytes uint64, known bool) {
 	return uint64(min(float64(kept)*sum(rest)/sum(sizes[:done.layers])+overlap, absurd)), true
 }
 
+// isUnrolled reports whether the forward pass has been through its layers many times, as over the time
+// steps of a sequence. Nothing says how many are to come.
+func (f *facts) isUnrolled(events []store.Event) bool {
+	const several = 4
+	weights := roles.Sizes(f.modelWeights())
+	done := f.progress(events, weights)
+	return len(weights) > 0 && done.layers > several*len(weights)
+}
+
 func sum(values []float64) float64 {
 	var total float64
 	for _, value := range values {

@@ -187,17 +187,18 @@ func (h *holding) pace(g *growth) (perStep, count uint64) {
 		count = uint64(float64(h.step.Row-h.peers[0].Row) * float64(h.step.Start-g.began) / float64(h.step.Start-h.peers[0].Start))
 	} else {
 		count = h.step.Row - rows[first].Row
-		if h.step.Kind.Numbered() && rows[first].Kind == h.step.Kind {
+		if h.step.Kind.Numbered() && (rows[first].Kind == h.step.Kind || h.step.Kind == store.Training && rows[first].Kind != store.Iteration) {
 			count = less(h.step.Number, rows[first].Number)
 		}
 	}
 	var kept uint64
 	for _, block := range g.blocks {
-		if block.Birth < h.step.First {
+		// This step has already replaced some of what swells.
+		if block.Birth < h.step.First || block != h.wanted && 2*g.swollen > g.bytes {
 			kept += block.Bytes
 		}
 	}
-	if g.transient > kept {
+	if 4*g.transient >= 3*g.bytes {
 		kept = g.transient
 	}
 	return kept / max(count, 1), count

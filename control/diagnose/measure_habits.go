@@ -28,6 +28,13 @@ func (h *habit) usual(field func(*use) uint64) uint64 {
 	return median(values)
 }
 
+func (h *habit) most(field func(*use) uint64) (most uint64) {
+	for i := range h.earlier {
+		most = max(most, field(&h.earlier[i]))
+	}
+	return most
+}
+
 func largestOf(u *use) uint64 { return u.largest }
 func sumOf(u *use) uint64     { return u.sum }
 func peakHeld(u *use) uint64  { return u.peak }

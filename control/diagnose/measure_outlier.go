@@ -18,6 +18,7 @@ type outlier struct {
 	scale                  float64      // how many times its usual the largest request is
 	origin                 *store.Event // the step's first abnormal request
 	isSpike                bool
+	isLarger               bool // its requests are larger than any before, and not only more
 }
 
 // working is what a step needed beyond what it began with.
@@ -34,18 +35,15 @@ func (f *facts) measureOutlier() outlier {
 		if f.growth.stacks[blocks[0].Stack] && habit.swells() || habit.abnormality() < 1.25 {
 			continue
 		}
-		held := roles.Total(blocks)
+		// What is held beyond that is not larger, but kept for longer.
+		held := min(roles.Total(blocks), habit.expected())
 		if held <= habit.usual(peakHeld) {
 			continue
 		}
 		o.blocks = append(o.blocks, blocks...)
 		now += held
 		usual += habit.usual(peakHeld)
-		var peak uint64
-		for i := range habit.earlier {
-			peak = max(peak, habit.earlier[i].peak)
-		}
-		most += peak
+		most += habit.most(peakHeld)
 	}
 	if now == 0 {
 		return f.outlierWithoutSteps()
@@ -64,7 +62,13 @@ func (f *facts) measureOutlier() outlier {
 	}
 	isLargest := less(f.need, roles.Total(f.old)) > largest+largest/20 && o.overLargest > 1
 	// An input shows before the backward pass, which also grows when more layers are trained.
-	fromInput := slices.ContainsFunc(f.requests(), func(e *store.Event) bool { return f.isForward(e) && f.habit(e).abnormality() >= 1.25 })
+	fromInput := false
+	for _, same := range byStack(roles.Where(f.requests(), f.isForward)) {
+		if habit := f.habit(same[0]); habit.abnormality() >= 1.25 {
+			o.isLarger = o.isLarger || habit.now.largest > habit.most(largestOf) && !roles.SameSize(habit.now.largest, habit.usual(largestOf))
+			fromInput = fromInput || o.isLarger || habit.now.sum > habit.most(sumOf)
+		}
+	}
 	o.isSpike = isLargest && fromInput && o.overUsual >= 1.5 && (f.deficit() > 0 || o.overLargest >= 2)
 	// Without stacks any request seems to have a history. One that follows an ordinary start has none.
 	if f.Is(f.wanted, steps.Blind) && o.origin == f.wanted && len(f.fresh) > 0 && f.request > f.room.alone() {
@@ -90,6 +94,11 @@ func (h *habit) abnormality() float64 {
 	return max(ratio(h.now.largest, h.usual(largestOf)), ratio(h.now.sum, h.usual(sumOf)))
 }
 
+// expected is what the site would hold, if its blocks lived as long as usual.
+func (h *habit) expected() uint64 {
+	return uint64(min(float64(h.usual(peakHeld))*max(h.abnormality(), 1), absurd))
+}
+
 // outlierWithoutSteps compares the request with the others from its site, where no loop was found.
 func (f *facts) outlierWithoutSteps() outlier {
 	habit := f.habit(f.wanted)
@@ -105,6 +114,7 @@ func (f *facts) outlierWithoutSteps() outlier {
 		overUsual:   ratio(f.request, usual),
 		overLargest: ratio(f.request, habit.tally.Largest),
 		origin:      f.wanted,
+		isLarger:    true,
 	}
 	o.scale = o.overUsual
 	o.isSpike = o.overLargest >= 3

@@ -23,6 +23,7 @@ type profile struct {
 	optimizer *optimizer // what later assumes
 	estimated bool       // part of the step never ran
 	partial   bool       // and that part cannot be estimated
+	unrolled  bool       // because its forward pass runs the same layers again and again
 	allocates uint64     // the sum of the whole step's requests
 }
 
@@ -61,6 +62,17 @@ func (f *facts) measureProfile() profile {
 		return f.profileFrom(&f.peers[n-1])
 	}
 	return f.profileOfFirstStep()
+}
+
+// profileOfChangedStep is for a step that does work which no earlier one did, and whose end they therefore
+// do not show.
+func (f *facts) profileOfChangedStep() profile {
+	if 2*f.changes.retainedBytes > f.changes.stateBytes() {
+		return f.profileOfFirstStep()
+	}
+	p := f.profile
+	p.partial = p.partial || f.isNew(f.wanted, f.step.First) && !f.Is(f.wanted, steps.Optimizer)
+	return p
 }
 
 // lasting are the roles whose blocks stay from step to step, whenever they were made.
@@ -150,7 +162,9 @@ func (f *facts) scaleAgainst(earlier []store.Event) float64 {
 			sum += bytes
 		}
 		scale := ratio(slices.Max(asked), slices.Max(before[:min(count+1, len(before))]))
-		if scale < 1 {
+		if roles.SameSize(slices.Max(asked), slices.Max(before[:count])) {
+			scale = 1
+		} else if scale < 1 {
 			scale = min(1, ratio(slices.Max(asked), slices.Max(before[:count])))
 		}
 		now += uint64(min(float64(sum)*scale, absurd))
@@ -268,7 +282,8 @@ func (f *facts) profileOfFirstStep() profile {
 	case backward:
 	case saves && f.wanted.Layer == store.Tensor:
 		rest, known := f.restOfForward(events)
-		p.partial = !known
+		p.unrolled = f.isUnrolled(events)
+		p.partial = !known || p.unrolled
 		p.levels = append(p.levels, level{now.fixed, now.perBatch + rest})
 	default:
 		// Without autograd each layer's blocks go as the next one's come, but two or three overlap.

@@ -8,9 +8,6 @@ import (
 	"github.com/cudaguard/cudaguard/store"
 )
 
-// usualContext is about what a context takes on current drivers, for when none was measured.
-const usualContext = 400 << 20
-
 // room is who holds one card, seen from one process.
 type room struct {
 	total uint64
@@ -155,14 +152,4 @@ func (h *holding) ledger(r *room) []Entry {
 	add("others", "Other processes", r.others)
 	add("free", "Free", r.spare)
 	return entries
-}
-
-// contextSize estimates what one more context would take, from those that exist.
-func (f *facts) contextSize() uint64 {
-	for _, holder := range f.State.Holders() {
-		if holder.ContextBytes != store.Unknown && holder.ContextBytes > 0 {
-			return max(holder.ContextBytes, f.room.spare+1)
-		}
-	}
-	return max(usualContext, f.room.spare+1)
 }

@@ -97,10 +97,9 @@ func explain(run *replay.Run, episode *store.Episode) (*Diagnosis, error) {
 		d.Sites = reason.sites
 		d.Evidence = append(d.Evidence, reason.evidence...)
 		d.Trend = reason.trend
-		d.Advice = append(d.Advice, reason.advice...)
+		d.Advice = slices.Concat(d.Advice, reason.advice)
 	}
-	d.noteOthers(verdict, reason, found)
-	f.advise(d, reason)
+	f.advise(d, reason, d.noteOthers(verdict, reason, found))
 	return d, nil
 }
 
@@ -149,20 +148,29 @@ func (d *Diagnosis) adopt(f *facts, verdict *finding, found []*finding) {
 	}
 }
 
-func (d *Diagnosis) noteOthers(verdict, reason *finding, found []*finding) {
+// noteOthers names the contributing causes, and returns their remedies.
+func (d *Diagnosis) noteOthers(verdict, reason *finding, found []*finding) (remedies []Advice) {
 	if reason != verdict {
 		d.Contributing = append(d.Contributing, reason.cause)
 	}
 	for _, other := range found {
-		if other == verdict || other == reason || other.aside == "" {
+		if other == verdict || other == reason {
+			continue
+		}
+		if other.aside == "" {
+			// Idle pieces come with most failures, and are the cause only when nothing else is.
+			if other.cause == Fragmentation && verdict.cause != Unknown {
+				d.RuledOut = append(d.RuledOut, other.cause)
+			}
 			continue
 		}
 		d.Contributing = append(d.Contributing, other.cause)
 		d.Evidence = append(d.Evidence, "Also: "+other.aside+".")
 		if reason.batchMatters && other.batchMatters {
-			d.Advice = append(d.Advice, other.advice...)
+			remedies = append(remedies, other.advice...)
 		}
 	}
+	return remedies
 }
 
 // fillLists makes every list an empty one in JSON, where it would be null.
@@ -194,7 +202,7 @@ func undecided(f *facts) *finding {
 		trend:      f.trend(floorOf),
 	}
 	switch {
-	case f.room.free != store.Unknown && f.request <= f.room.spare:
+	case f.room.free != store.Unknown && f.shortfall() == 0:
 		seen.evidence = append(seen.evidence, fmt.Sprintf("The request for %s failed although %s was free. "+
 			"Another job may have held the card for a moment, or the driver had no piece so large.",
 			size(f.request), size(f.room.spare)))

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/cudaguard/cudaguard/control/replay"
 	"github.com/cudaguard/cudaguard/control/roles"
 	"github.com/cudaguard/cudaguard/control/text"
 	"github.com/cudaguard/cudaguard/store"
@@ -16,18 +15,19 @@ const mostSites = 8
 // siteGroup is the blocks of one line.
 type siteGroup struct {
 	site    store.Site
+	wrapper *store.Frame // that allocates for the line, if one does
 	blocks  []*store.Event
 	largest store.StackID // the stack that holds the most
 }
 
 // bySite groups blocks by line, the most bytes first. Blocks without a stack are left out.
-func bySite(run *replay.Run, blocks []*store.Event) []siteGroup {
+func bySite(blocks []*store.Event, siteOf func(store.StackID) (store.Site, *store.Frame)) []siteGroup {
 	stacks := byStack(blocks)
 	slices.SortStableFunc(stacks, func(a, b []*store.Event) int { return cmp.Compare(roles.Total(b), roles.Total(a)) })
 	places := map[store.Site]int{}
 	var groups []siteGroup
 	for _, same := range stacks {
-		site := run.Site(same[0].Stack)
+		site, wrapper := siteOf(same[0].Stack)
 		if site.Kind == 0 {
 			continue
 		}
@@ -35,7 +35,7 @@ func bySite(run *replay.Run, blocks []*store.Event) []siteGroup {
 		if !seen {
 			place = len(groups)
 			places[site] = place
-			groups = append(groups, siteGroup{site: site, largest: same[0].Stack})
+			groups = append(groups, siteGroup{site: site, wrapper: wrapper, largest: same[0].Stack})
 		}
 		groups[place].blocks = append(groups[place].blocks, same...)
 	}
@@ -53,9 +53,9 @@ func (h *holding) sitesOf(blocks []*store.Event) []Site {
 }
 
 // notedSites names the lines that made some blocks, with a note on each. The first is followed by the
-// line that called it, since it may be a helper that everything allocates through.
+// wrapper that allocates for it, and by the line that called it.
 func (h *holding) notedSites(blocks []*store.Event, note func(*siteGroup) string) []Site {
-	groups := bySite(h.Run, blocks)
+	groups := bySite(blocks, h.siteOf)
 	var sites []Site
 	for i := range groups {
 		group := &groups[i]
@@ -66,34 +66,22 @@ func (h *holding) notedSites(blocks []*store.Event, note func(*siteGroup) string
 		site := newSite(&group.site.Frame, group.site.Label(), bytes)
 		site.Note = note(group)
 		sites = append(sites, site)
-		if caller := callerOf(h.Run.Stack(group.largest)); i == 0 && caller != nil {
+		if i > 0 {
+			continue
+		}
+		if group.wrapper != nil {
+			site = newSite(group.wrapper, group.wrapper.Place(), bytes)
+			site.Wrapper = true
+			sites = append(sites, site)
+		}
+		// Three places for one line would push the next one out of sight.
+		if caller := callerOf(h.Run.Stack(group.largest), &group.site.Frame); caller != nil && (group.wrapper == nil || len(groups) == 1) {
 			site = newSite(caller, caller.Place(), bytes)
 			site.Caller = true
 			sites = append(sites, site)
 		}
 	}
 	return sites
-}
-
-// callerOf returns the user's next frame out from a stack's site. Past a model's own modules it goes to
-// the line that runs the model.
-func callerOf(stack *store.Stack) *store.Frame {
-	at := stack.SiteIndex()
-	if at < 0 {
-		return nil
-	}
-	var nearest *store.Frame
-	for i := at + 1; i < len(stack.Frames); i++ {
-		frame := &stack.Frames[i]
-		if !frame.User || frame.Line == 0 || frame.File == "<string>" || frame.Place() == stack.Frames[at].Place() {
-			continue
-		}
-		if frame.Class == "" {
-			return frame
-		}
-		nearest = cmp.Or(nearest, frame)
-	}
-	return nearest
 }
 
 func noun(block *store.Event) string {
@@ -126,7 +114,7 @@ func joinSites(lists ...[]Site) []Site {
 		at := slices.IndexFunc(all, func(s Site) bool { return s.Label == site.Label && s.File == site.File })
 		if at < 0 {
 			all = append(all, site)
-		} else if all[at].Caller && !site.Caller {
+		} else if !all[at].Allocates() && site.Allocates() {
 			all[at] = site
 		}
 	}

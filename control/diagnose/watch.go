@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/cudaguard/cudaguard/control/replay"
 	"github.com/cudaguard/cudaguard/store"
@@ -47,24 +48,34 @@ func (w *Watch) Step(row store.Step, state *replay.State, cards []store.Card, sa
 			s = &series{loop: row.Loop, stride: 1}
 			w.series[watched{row.Process, on.Card}] = s
 		}
-		if !s.add(point{row.Number, row.End, on.Floor}) {
+		if !s.add(pointOf(&row, on.Card)) {
 			continue
 		}
 		total := cards[on.Card].TotalBytes
-		// A replay buffer or a queue climbs too, until it is full: wait for a real share of the card.
 		found, climbs := findClimb(s.points)
 		if !climbs || found.risen < min(total, state.Quota(on.Card))/50 {
 			continue
 		}
 		room, alive := roomAbove(&row, on.Card, state, total, sample(on.Card))
-		if !alive {
+		if !alive || !found.isAlarming(room) {
 			continue
 		}
 		w.warned[on.Card] = true
-		return fmt.Sprintf("the floor on %s is climbing: it %s. See what grows: cudaguard dump",
+		return fmt.Sprintf("the floor on %s is climbing: it %s, unless this is a buffer that stops when it is full. See what grows: cudaguard dump",
 			cardName(cards, on.Card), found.describe(room, row.Number))
 	}
 	return ""
+}
+
+// isAlarming weighs an early warning against a false one. A pool, a window or a cache climbs just as a leak
+// does until it is full, so a climb must have gone on for long, or have taken much of the room that it had.
+func (c *climb) isAlarming(room uint64) bool {
+	const (
+		setUp     = 2 * time.Second
+		manySteps = 200
+		long      = 10 * time.Minute
+	)
+	return c.risen >= 2*room || c.lasted >= setUp && (2*c.risen >= room || c.steps >= manySteps) || c.lasted >= long
 }
 
 // roomAbove is how much higher a step's peak could have been. Rows come late, so it also reports whether

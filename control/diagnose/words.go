@@ -121,7 +121,7 @@ func (f *facts) failedRequest() string {
 
 // at gives a request's site after a separator, as ", at train.py:22". It is empty without a stack.
 func (h *holding) at(e *store.Event, separator string) string {
-	switch site := h.Run.Site(e.Stack); {
+	switch site, _ := h.siteOf(e.Stack); {
 	case site.Backward:
 		return separator + site.Label()
 	case site.Kind != 0:

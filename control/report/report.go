@@ -54,16 +54,24 @@ func Write(w io.Writer, d *diagnose.Diagnosis, options Options) error {
 }
 
 // Brief prints what a healthy job's user needs at its end: the peak, any warnings, and the next command.
+// It is one line however long, so that a log can be searched for it.
 func Brief(w io.Writer, d *diagnose.Diagnosis, options Options) error {
-	p := &page{Options: options}
-	// It is one line however long, so that a log can be searched for it.
-	p.WriteString("cudaguard: " + text.Safe(d.Summary))
-	if options.Next {
-		p.WriteString(" Details: " + p.Style.Cyan(text.Command("cudaguard", "dump", p.Run)))
+	line := "cudaguard: " + text.Safe(d.Summary)
+	for _, warning := range d.Warnings {
+		// The summary gives the headroom, and most programs leave their last frees to the driver.
+		switch warning.Kind {
+		case "growth":
+			line += " " + options.Style.Yellow("Warning: "+text.Safe(warning.Text))
+		case "near-miss":
+			line += " " + options.Style.Yellow("It ran out of memory, and went on.")
+		case "quota":
+			line += " " + options.Style.Yellow("It went past its quota.")
+		}
 	}
-	p.WriteString("\n")
-	p.warnings(d)
-	_, err := io.WriteString(w, p.String())
+	if options.Next {
+		line += " Details: " + options.Style.Cyan(text.Command("cudaguard", "dump", options.Run))
+	}
+	_, err := fmt.Fprintln(w, line)
 	return err
 }
 
@@ -118,7 +126,7 @@ func (p *page) verdict(d *diagnose.Diagnosis) {
 func (p *page) sites(sites []diagnose.Site) {
 	shown := 0
 	for i, site := range sites {
-		if site.Caller || shown == mostSites || shown > 0 && site.Bytes < sites[0].Bytes/8 {
+		if !site.Allocates() || shown == mostSites || shown > 0 && site.Bytes < sites[0].Bytes/8 {
 			continue
 		}
 		shown++
@@ -130,8 +138,15 @@ func (p *page) sites(sites []diagnose.Site) {
 		room := p.Style.Width() - len(indent)*3 - text.Width(label)
 		fmt.Fprintf(p, "%s%s%s\n", indent+indent, p.Style.Cyan(label), strings.TrimRight(indent+text.Clip(source, max(room, 1)), " "))
 		note := site.Note
-		if i+1 < len(sites) && sites[i+1].Caller {
-			note += "; called from " + sites[i+1].Label
+		for _, next := range sites[i+1:] {
+			if next.Allocates() {
+				break
+			}
+			if next.Wrapper {
+				note += "; through " + next.Label
+			} else {
+				note += "; called from " + next.Label
+			}
 		}
 		for line := range strings.Lines(text.Wrap(strings.Repeat(indent, 3), text.Safe(note), p.Style.Width())) {
 			p.WriteString(p.Style.Dim(strings.TrimSuffix(line, "\n")) + "\n")
@@ -186,10 +201,17 @@ func (p *page) ledger(entries []diagnose.Entry) {
 }
 
 func (p *page) advice(d *diagnose.Diagnosis) {
+	var held uint64
+	for _, entry := range d.Ledger {
+		if entry.ID != "free" {
+			held += entry.Bytes
+		}
+	}
 	for i, advice := range d.Advice[:min(len(d.Advice), mostAdvice)] {
 		words := advice.Text
-		if advice.SavesBytes != nil {
-			words += fmt.Sprintf(" Gains about %s.", text.Size(*advice.SavesBytes))
+		// More than is held cannot be freed: that saving is of memory which the job never got.
+		if advice.SavesBytes != nil && !advice.AddsRoom && *advice.SavesBytes <= held {
+			words += fmt.Sprintf(" Frees about %s.", text.Size(*advice.SavesBytes))
 		}
 		label := "Try: "
 		if i > 0 {

@@ -36,6 +36,7 @@ type loop struct {
 	head, gate uint32
 	headBytes  uint64   // if only the size tells the head from other requests of its site
 	lane       *request // if the head takes several streams or cards in turn: the first of them
+	period     int      // if the head is in each of a decoder's layers: how often it comes in one token
 	valleys    bool     // nothing recurs: a turn begins with the first request after a free
 	calls      []store.Frame
 

@@ -20,8 +20,11 @@ func (t *tracker) findPlainLoop(requests []request, extent extent) (*loop, []int
 		if !t.looksLikeSteps(&candidate, requests, starts, extent) {
 			continue
 		}
-		if !t.isSettled(requests, starts, extent) {
+		if !t.isSettled(requests, starts, extent) || extent != pressed && t.isUnrolled(&candidate, requests, starts) {
 			return nil, nil
+		}
+		if candidate.period = t.headsPerToken(&candidate, requests, recurring); candidate.period > 0 {
+			starts = candidate.turnsIn(requests)
 		}
 		return t.adoptPlain(candidate, requests, starts), starts
 	}
@@ -64,6 +67,7 @@ func (t *tracker) candidates(requests []request, recurring []uint32) []loop {
 				break
 			}
 		}
+		candidate.gate = t.modelOnLine(id, recurring[i+1:])
 		candidate.lane = t.firstLane(requests, candidate.head, recurring)
 		found = append(found, candidate)
 	}
@@ -75,6 +79,18 @@ func (t *tracker) candidates(requests []request, recurring []uint32) []loop {
 		found = append(found, loop{valleys: true})
 	}
 	return found
+}
+
+// modelOnLine returns a site of the model that a site's own line runs, or else the site. Such a line
+// allocates before the model and after it, so the line alone does not count the turns.
+func (t *tracker) modelOnLine(id uint32, later []uint32) uint32 {
+	line := t.sites.stack(t.sites.all[id].stack).Frames
+	for _, other := range later {
+		if at := &t.sites.all[other]; at.is(InModule) && len(line) > 0 && SharedCalls(line, t.sites.stack(at.stack).Frames) == len(line) {
+			return other
+		}
+	}
+	return id
 }
 
 func (t *tracker) holdsManyTurns(outer *site, later []uint32) bool {
@@ -111,12 +127,7 @@ func (t *tracker) firstLane(requests []request, head uint32, recurring []uint32)
 			return nil
 		}
 	}
-	rounds := t.sites.all[head].count / int32(lanes)
-	oncePerRound := slices.ContainsFunc(recurring, func(id uint32) bool {
-		extra := t.sites.all[id].count - rounds
-		return -1 <= extra && extra <= 1
-	})
-	if !oncePerRound && heads[0].card == heads[1].card {
+	if !t.runsOncePer(t.sites.all[head].count/int32(lanes), recurring) && heads[0].card == heads[1].card {
 		return nil
 	}
 	first := *heads[0]
@@ -125,11 +136,14 @@ func (t *tracker) firstLane(requests []request, head uint32, recurring []uint32)
 
 func (l *loop) turnsIn(requests []request) []int {
 	var starts []int
-	armed := true
+	armed, heads := true, l.period
 	for i := range requests {
-		if armed && l.isHead(&requests[i]) {
+		if armed && heads >= l.period && l.isHead(&requests[i]) {
 			starts = append(starts, i)
-			armed = false
+			armed, heads = false, 0
+		}
+		if requests[i].site == l.head {
+			heads++
 		}
 		armed = armed || l.isGate(&requests[i])
 	}
@@ -204,7 +218,9 @@ func (t *tracker) isSettled(requests []request, starts []int, extent extent) boo
 	}
 	// A climb under autograd may be one long forward pass, whose backward pass is yet to come.
 	mayBeForward := t.sites.all[first.site].flags&store.Grad != 0 && last.before > 2*requests[starts[1]].before-first.before
-	return len(starts) > manyTurns && !mayBeForward
+	// A deep decoder shows its tokens only after a few hundred layers.
+	mayBeLayers := len(starts) <= 4*manyTurns && pilesUp(requests, starts, 4)
+	return len(starts) > manyTurns && !mayBeForward && !mayBeLayers
 }
 
 func (t *tracker) adoptPlain(candidate loop, requests []request, starts []int) *loop {

@@ -68,6 +68,7 @@ type site struct {
 	first  uint64 // the Index of its first request
 	opens  uint32 // the training loop in whose forward part it lies
 	member uint32 // the other loop in which it recurs
+	alive  uint32 // how many of its blocks are
 
 	// What the latest census found, valid while census equals that of the table.
 	census             uint32
@@ -76,6 +77,7 @@ type site struct {
 
 func (s *site) is(traits Traits) bool { return s.traits&traits != 0 }
 func (s *site) backward() bool        { return s.flags&store.InBackward != 0 }
+func (s *site) recordsGraph() bool    { return s.flags == store.Grad }
 
 const (
 	autogradFlags = store.Grad | store.InBackward
@@ -112,6 +114,14 @@ func (s *sites) of(e *store.Event) uint32 {
 		s.bySize[key] = s.add(e, Blind)
 	}
 	return s.bySize[key] - 1
+}
+
+// release notes the end of a block, which may be older than the table.
+func (s *sites) release(e *store.Event) {
+	if key := int(e.Stack)<<2 | int(e.Flags&autogradFlags); key < len(s.byStack) && s.byStack[key] != 0 {
+		at := &s.all[s.byStack[key]-1]
+		at.alive -= min(at.alive, 1)
+	}
 }
 
 func (s *sites) add(e *store.Event, traits Traits) uint32 {

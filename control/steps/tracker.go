@@ -22,6 +22,7 @@ type request struct {
 	site   uint32
 	stream store.StreamID
 	blocks uint32 // how many of the process's live blocks could be weights
+	alive  uint32 // how many its site holds already; 0 without stacks
 	card   store.CardID
 	phase  uint8
 	notes  notes
@@ -109,6 +110,7 @@ func (t *tracker) free(e *store.Event) {
 	}
 	at.inUse -= min(at.inUse, e.Bytes)
 	t.blocks -= min(t.blocks, 1)
+	t.sites.release(e)
 	t.pending |= afterFree
 	// What a backward pass made and did not itself free is a gradient.
 	if e.Flags&store.InBackward != 0 && (e.Birth < t.lastForward || !t.backwardThreads[uint8(e.Thread)]) {
@@ -141,8 +143,11 @@ func (t *tracker) request(e *store.Event, before uint64, seen notes) {
 	}
 	t.waiting = append(t.waiting, request{
 		index: e.Index, time: e.Time, bytes: e.Bytes, before: before, held: t.levels[e.Card].held,
-		site: id, stream: e.Stream, blocks: blocks, card: e.Card, phase: t.phases.current, notes: seen,
+		site: id, stream: e.Stream, blocks: blocks, alive: at.alive, card: e.Card, phase: t.phases.current, notes: seen,
 	})
+	if seen&failed == 0 && !at.is(Blind) {
+		at.alive++
+	}
 	last := len(t.waiting) - 1
 	if next := t.opened(&t.waiting[last], at); next != nil {
 		t.begin(next, last)
@@ -164,7 +169,7 @@ func (t *tracker) opened(r *request, at *site) *loop {
 			return current
 		}
 		return nil
-	case !current.trains && t.armed && current.isHead(r):
+	case !current.trains && t.armed && current.isHead(r) && t.heads >= current.period:
 		return current
 	case t.training != nil && t.training.opensWith(at) && (current.trains || at.member != current.id):
 		return t.training
@@ -260,6 +265,10 @@ func (t *tracker) ownPart(requests []request) int {
 		return len(requests)
 	}
 	own := len(requests)
+	// The loop may have been found so late that training has come and gone, and it has begun again.
+	if pass, end := firstPass(requests); end > 0 && countSite(requests[end:], t.loop.head) > someTurns {
+		own = pass
+	}
 	for own > 1 && t.sites.all[requests[own-1].site].member != t.loop.id {
 		own--
 	}
