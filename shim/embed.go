@@ -7,6 +7,7 @@ import (
 	"embed"
 	"encoding/hex"
 	"fmt"
+	"io"
 	"io/fs"
 	"runtime"
 )
@@ -24,10 +25,11 @@ var prebuilt embed.FS
 func PrebuiltName(arch string) string {
 	digest := sha256.New()
 	files, _ := Sources.ReadDir(".") // embedded files cannot fail to be read
+	buffer := make([]byte, 4096)     // copies of whole files would slow every start
 	for _, file := range files {
-		content, _ := Sources.ReadFile(file.Name())
-		_, _ = fmt.Fprintf(digest, "%s %d\n", file.Name(), len(content))
-		_, _ = digest.Write(content)
+		content, _ := Sources.Open(file.Name())
+		size, _ := io.CopyBuffer(digest, content, buffer)
+		_, _ = fmt.Fprintf(digest, "%s %d\n", file.Name(), size)
 	}
 	return hex.EncodeToString(digest.Sum(nil)[:8]) + "-" + arch + ".so"
 }

@@ -49,7 +49,8 @@ static bool extend_file(enum cg_table_id table, int extent, uint64_t room_to_lea
 
 static bool add_extent(enum cg_table_id table, int extent) {
     if (extend_file(table, extent, 0)) return true;
-    if (cg.file_bytes && !(cg.segment->missing & CG_MISSING_SPACE))
+    bool controller_warns = errno == ENOENT && cg_setting_is_on("CUDAGUARD_CONTROLLED");
+    if (cg.file_bytes && !(cg.segment->missing & CG_MISSING_SPACE) && !controller_warns)
         cg_say("the record in %s cannot grow (%s) and will be incomplete; the job goes on", cg.folder,
                errno == EFBIG ? "it is as large as CUDAGUARD_SEGMENT_SIZE and ulimit allow"
                               : strerror(errno));

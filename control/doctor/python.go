@@ -15,7 +15,7 @@ import (
 )
 
 // The versions of CPython 3 whose frames the library reads. A test holds them to its table.
-const oldestPython, newestPython = 9, 14
+const oldestPython, newestPython = 8, 14
 
 //go:embed trial.py
 var trialScript string

@@ -5,8 +5,14 @@
 ARCHES ?= amd64 arm64
 host_arch = $(shell go env GOHOSTARCH)
 
-# Some of the library's tests preload it into this machine's own shell, or measure what an emulator changes.
-library_tests = -skip 'NeverUsesCUDA' ./shim ./shim/coretest
+library_tests = ./shim ./shim/coretest
+
+# This test preloads the library into the machine's own shell.
+native_only = NeverUsesCUDA
+# qemu ignores RLIMIT_AS and the advice on what a fork inherits, and reuses no address.
+qemu_differs = Faults/address_space|Faults/daemonised|Faults/parents_segment|Quotas/process_tree|NameIsTaken|AtTheSameAddress
+# These start hundreds of processes, or need the command, whose arm64 build test-dist tries.
+qemu_is_slow = TwoReaders|ProcessesRace|ThreeHundred|AKillAtAnyMoment|PlainModel/run_file
 
 probe: ## Build bin/cudaguard-probe, with which `cudaguard doctor` proves interception
 	scripts/build-probe.sh bin/cudaguard-probe
@@ -24,9 +30,10 @@ endif
 
 test-glibc: library ## Run the library's tests in programs that use glibc 2.17
 	compiler=$$(scripts/compiler.sh $(host_arch) 2.17 --here) && \
-	go test -exec "env 'CC=$$compiler'" $(TESTFLAGS) $(library_tests)
+	go test -exec "env 'CC=$$compiler'" -skip '$(native_only)' $(TESTFLAGS) $(library_tests)
 
 test-arm64: ## Build the library for arm64 as a release does, and run its tests under qemu
 	mkdir -p build/arm64
 	compiler=$$(scripts/compiler.sh arm64 2.17) && CC=$$compiler go run ./scripts/buildlib -arch arm64 -release build/arm64
-	scripts/on-arm64.sh go test -vet=off -overlay build/arm64/overlay.json $(TESTFLAGS) $(library_tests)
+	scripts/on-arm64.sh go test -vet=off -overlay build/arm64/overlay.json \
+		-skip '$(native_only)|$(qemu_differs)|$(qemu_is_slow)' $(TESTFLAGS) $(library_tests)

@@ -16,7 +16,8 @@ func TestLibraryExportsItsHooksAndNothingElse(t *testing.T) {
 	defer func() { _ = file.Close() }()
 	var exported []string
 	for _, symbol := range must(file.DynamicSymbols()) {
-		if symbol.Section != elf.SHN_UNDEF && elf.ST_BIND(symbol.Info) != elf.STB_LOCAL {
+		ofOldGlibc := symbol.Name == "_init" || symbol.Name == "_fini" // its start files export these from every library
+		if symbol.Section != elf.SHN_UNDEF && elf.ST_BIND(symbol.Info) != elf.STB_LOCAL && !ofOldGlibc {
 			exported = append(exported, symbol.Name)
 		}
 	}
