@@ -88,6 +88,9 @@ func plainSpaces(text []byte) []byte {
 
 func notYAML(err error) error {
 	message := strings.TrimPrefix(err.Error(), "yaml: ")
+	if strings.HasPrefix(message, "found character") {
+		message = "line 1: " + message // the library numbers every line but that one
+	}
 	return fmt.Errorf("%s; a policy is YAML in UTF-8: indent with spaces, and quote a value that begins with * or [", message)
 }
 

@@ -87,6 +87,7 @@ func TestFaultsNameTheirLine(t *testing.T) {
 		"rules:\n- job: “a”\n  quota: 1g\n":                         "curly quotes",
 		"rules:\n- user: n0-one\n  quota: 1g\n":                     `line 2: user: this machine has no user "n0-one"`,
 		"rules:\n- quota: 2g\n  burst: 1g\n":                        "line 3: burst: the burst is below the quota",
+		"```yaml\nrules: []\n```\n":                                 "line 1: found character",
 		"rules:\n- job: a\n\tquota: 1g\n":                           "indent with spaces",
 		"rules:\n- quota: 1g\n- {job: a, quota: 2g}\n":              "line 3: the rule on line 2 already takes",
 		"rules:\n- {job: [a, b], quota: 1g}\n- {job: A, quota: 2g}": "line 3: the rule on line 2 already takes",
@@ -100,9 +101,18 @@ func TestFaultsNameTheirLine(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add(sample)
 	f.Add("rules: &a [*a, {quota: &b [*b]}]")
+	f.Add("\ufeffRules:\r\n- {User: [0, 7], POD: 'a[b-c]?', quota: {0: 1g, GPU-6f: 5%}, burst: 2g, grace: 1h30m}\r\n")
+	f.Add("rules:\n- job: a\n  quota: |\n    1g\n    CUDAGUARD_ON_QUOTA=warn\n")
 	f.Fuzz(func(t *testing.T, text string) {
-		rules, _ := Parse([]byte(text))
+		rules, err := Parse([]byte(text))
+		if err != nil && (rules != nil || strings.Contains(err.Error(), "\n")) {
+			t.Errorf("%q gives %d rules and the error %q", text, len(rules), err)
+		}
+		rules.For(Job{Name: text, Pod: text, ContainerIDs: []string{text}})
 		for _, rule := range rules {
+			if len(quota.ParsePolicy(rule.Limits.String())) != len(rule.Limits) {
+				t.Errorf("%q smuggles a line into its limits: %q", text, rule.Limits)
+			}
 			// What the library cannot read, it answers by refusing every request.
 			if err := quota.ParsePolicy(rule.Limits.String()).Check(nil); err != nil {
 				t.Errorf("%q gives limits that are wrong: %v", text, err)

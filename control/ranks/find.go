@@ -29,7 +29,7 @@ var numberings = []numbering{
 	{"JOB_COMPLETION_INDEX", ""},
 }
 
-var idVariables = []string{"SLURM_JOB_ID", "TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"}
+var idVariables = []string{"SLURM_JOB_ID", "TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE"}
 
 // idsOf returns the names by which a run's job may be asked for, the most specific first.
 func idsOf(run *store.Run) []string {
@@ -75,8 +75,35 @@ func (n numbering) ranksOf(run *store.Listed) (ranks []int) {
 // launch is the runs of one start of a job. Names are used again, and schedulers requeue.
 type launch []*store.Listed
 
-// launchesOf splits runs, latest first, where a rank appears in one that ended before its namesake began.
+// origin tells apart jobs that have one name at one time.
+type origin struct {
+	uid                int
+	namespace, slurmID string
+}
+
+func originOf(run *store.Listed) origin {
+	if len(run.Run.Processes) == 0 {
+		return origin{}
+	}
+	first := &run.Run.Processes[0]
+	return origin{first.UID, first.Env["CUDAGUARD_NAMESPACE"], first.Env["SLURM_JOB_ID"]}
+}
+
+// launchesOf sorts runs into launches. Both are latest first.
 func launchesOf(runs []*store.Listed) (launches []launch) {
+	byOrigin := map[origin][]*store.Listed{}
+	for _, run := range runs {
+		byOrigin[originOf(run)] = append(byOrigin[originOf(run)], run)
+	}
+	for _, akin := range byOrigin {
+		launches = append(launches, splitInTime(akin)...)
+	}
+	slices.SortFunc(launches, func(a, b launch) int { return slices.Index(runs, a[0]) - slices.Index(runs, b[0]) })
+	return launches
+}
+
+// splitInTime begins another launch where a rank appears in a run that ended before its namesake began.
+func splitInTime(runs []*store.Listed) (launches []launch) {
 	n := numberingOf(runs...)
 	var started map[int]time.Time
 	for _, run := range runs {

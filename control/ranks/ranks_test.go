@@ -114,7 +114,6 @@ func TestEachLaunchersNumbers(t *testing.T) {
 		"SLURM_JOB_ID=j SLURM_PROCID=%d",
 		"SLURM_JOB_ID=j SLURM_PROCID=0 TORCHELASTIC_RUN_ID=none RANK=%d",
 		"SLURM_JOB_ID=9 SLURM_PROCID=0 PMIX_NAMESPACE=j OMPI_COMM_WORLD_RANK=%d",
-		"OMPI_MCA_ess_base_jobid=j OMPI_COMM_WORLD_RANK=%d",
 		"CUDAGUARD_JOB=j PMI_RANK=%d",
 		"CUDAGUARD_JOB=j JOB_COMPLETION_INDEX=%d",
 	} {
@@ -135,6 +134,18 @@ func TestAnIDThatWasUsedBefore(t *testing.T) {
 	record(t, dir, "b", time.Hour+time.Minute, 0, "CUDAGUARD_JOB=nightly RANK=1")
 	node.Contains(t, page(t, dir, "nightly", DefaultRows), "2 ranks", "None is known to have failed", "cudaguard dump --job "+earlier)
 	node.Contains(t, page(t, dir, earlier, DefaultRows), "Job nightly: 2 ranks", "Rank 1 on b failed first: it exited with code 2")
+}
+
+func TestNamesakesThatRunAtOnceAreNotMixed(t *testing.T) {
+	t.Parallel()
+	for _, apart := range []string{"CUDAGUARD_NAMESPACE", "SLURM_JOB_ID"} {
+		dir := t.TempDir()
+		failing := record(t, dir, "a", 0, 3, "CUDAGUARD_JOB=train RANK=0 "+apart+"=1")
+		record(t, dir, "b", time.Second, 0, "CUDAGUARD_JOB=train RANK=0 "+apart+"=2")
+		record(t, dir, "c", 2*time.Second, 0, "CUDAGUARD_JOB=train RANK=1 "+apart+"=2")
+		node.Contains(t, page(t, dir, "train", DefaultRows), "2 ranks on 2 hosts. None is known", "cudaguard dump --job "+failing)
+		node.Contains(t, page(t, dir, failing, DefaultRows), "1 rank on 1 host. Rank 0 on a failed first")
+	}
 }
 
 func TestWhatIsNotKnownIsSaid(t *testing.T) {

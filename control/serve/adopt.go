@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -112,6 +113,9 @@ func (s *server) sort(path string) (*job, error) {
 	}
 	claim := collect.Describe(segment)
 	claim.Run.ID, claim.UID, claim.MaxSize = "", header.UID, s.MaxRunSize
+	if strings.HasPrefix(claim.Run.Job, guestPrefix) {
+		claim.Run.Job = "" // exec made it up
+	}
 	if now := time.Now(); claim.Run.Started.After(now) {
 		claim.Run.Started = now
 	}

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -30,7 +31,7 @@ type folder struct {
 	inotify *os.File // nil if the kernel has none to spare
 	changed chan struct{}
 
-	listings map[string]*listing // by folder: this one, and each pod's
+	listings map[string]*listing // by folder: this one, and each within it
 	tidied   time.Time
 }
 
@@ -38,7 +39,7 @@ type folder struct {
 type listing struct {
 	changed  time.Time // the folder's time of change, once no later change can have the same
 	segments []string
-	pods     []string
+	within   []string // pods' folders and guests'
 }
 
 func openFolder(dir string, log *slog.Logger) (*folder, error) {
@@ -167,11 +168,11 @@ func (f *folder) segments() ([]string, error) {
 		return nil, fmt.Errorf("cannot read %s: %w", f.dir, innermost(err))
 	}
 	listings := map[string]*listing{f.dir: top}
-	paths := append([]string(nil), top.segments...)
-	for _, dir := range top.pods {
-		if pod, err := f.list(dir); err == nil {
-			listings[dir] = pod
-			paths = append(paths, pod.segments...)
+	paths := slices.Clone(top.segments)
+	for dirs := slices.Clone(top.within); len(dirs) > 0; dirs = dirs[1:] {
+		if inner, err := f.list(dirs[0]); err == nil {
+			listings[dirs[0]] = inner
+			paths, dirs = append(paths, inner.segments...), append(dirs, inner.within...)
 		}
 	}
 	f.listings = listings
@@ -192,8 +193,8 @@ func (f *folder) list(dir string) (*listing, error) {
 	if time.Since(info.ModTime()) > 2*time.Second {
 		found.changed = info.ModTime()
 	}
-	if found.segments, err = cgo.Segments(dir); err == nil && dir == f.dir && trusted(info) {
-		found.pods = podFolders(dir)
+	if found.segments, err = cgo.Segments(dir); err == nil && !isGuest(dir) {
+		found.within = foldersIn(dir, dir == f.dir && trusted(info))
 	}
 	return found, err
 }
@@ -208,18 +209,24 @@ func (f *folder) watch(dir string) {
 	}
 }
 
-// podFolders leaves out a user's own folder, which could be turned into a link to anywhere.
-func podFolders(dir string) (pods []string) {
+// foldersIn takes no user's folder for a pod's. Files are removed from those, and a user could turn theirs
+// into a link to anywhere.
+func foldersIn(dir string, withPods bool) (folders []string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		if !entry.IsDir() || !strings.HasPrefix(entry.Name(), podPrefix) {
+		if !entry.IsDir() {
 			continue
 		}
-		if info, err := entry.Info(); err == nil && info.IsDir() && trusted(info) {
-			pods = append(pods, filepath.Join(dir, entry.Name()))
+		wanted := isGuest(entry.Name())
+		if withPods && strings.HasPrefix(entry.Name(), podPrefix) {
+			info, err := entry.Info()
+			wanted = err == nil && info.IsDir() && trusted(info)
+		}
+		if wanted {
+			folders = append(folders, filepath.Join(dir, entry.Name()))
 		}
 	}
-	return pods
+	return folders
 }
 
 // holds says whether a path is this folder, or a pod's within it.

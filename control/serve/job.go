@@ -105,6 +105,10 @@ func (j *job) run(ctx context.Context) {
 	defer j.end()
 	j.admit()
 	j.identify()
+	if isGuest(j.key.dir) {
+		j.attend(ctx)
+		return
+	}
 	for failures := 0; ; failures++ {
 		j.applyPolicy() // before anything that waits for the disk
 		err := j.record(ctx)

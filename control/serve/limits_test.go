@@ -74,6 +74,37 @@ func TestChangeByHandLastsUntilTheRuleChanges(t *testing.T) {
 	job.AwaitSize(3072)
 }
 
+func TestAJobUnderExecGetsThePolicyAndKeepsItsOwnRecord(t *testing.T) {
+	t.Parallel()
+	m := rig.New(t, 8192)
+	path := writePolicy(t, m, "rules: [{job: named, quota: 2GiB}, {job: '*', quota: 3GiB}, {quota: 1GiB}]")
+	agent, nodesStore := node.Serve(t, m, "--policy", path), m.Store
+	m.Setenv("CUDAGUARD_STORE", t.TempDir())
+	plain := node.Drive(t, m.Command(rig.Binary(t), "exec", "--quota", "6GiB", node.Program(t)))
+	m.Setenv("CUDAGUARD_JOB", "named")
+	named := node.Drive(t, m.Command(rig.Binary(t), "exec", node.Program(t)))
+	plain.AwaitSize(1024)
+	named.AwaitSize(2048)
+	named.Expect("take 100", "ok")
+	plain.Expect("take 10", "ok")
+	agent.AwaitSum(400*rig.MiB, "cudaguard_job_usage_bytes", `name="named"`)
+	agent.AwaitSum(3*rig.GiB, "cudaguard_job_quota_bytes")
+	agent.AwaitSum(710*rig.MiB, "cudaguard_card_used_bytes")
+	agent.AwaitSum(0, "cudaguard_card_unguarded_processes")
+
+	named.Expect("need 2000", "")
+	named.End()
+	plain.End()
+	agent.AwaitSum(0, "cudaguard_jobs")
+	run := agent.AwaitLog(`exec records" run=(\w+) name=named`)[1]
+	if cause := dump(t, m, run).Diagnosis.Cause; cause != "quota" {
+		t.Errorf("exec's own run has the cause %q", cause)
+	}
+	if files, _ := os.ReadDir(nodesStore); len(files) > 0 {
+		t.Errorf("the node's store has %v", files)
+	}
+}
+
 func TestUsersAreKeptApart(t *testing.T) {
 	t.Parallel()
 	if os.Geteuid() != 0 {
@@ -109,6 +140,9 @@ func TestUsersAreKeptApart(t *testing.T) {
 			t.Errorf("another user can %v", command)
 		}
 	}
+
+	// She can look at it meanwhile, through her segments.
+	node.Contains(t, m.Finish(as(alice, shared("cudaguard"), "dump", "--json", m.Segments)).Stdout, `"job": "train"`)
 
 	// A segment of his that names her job's file neither joins her run nor brings his rule upon her.
 	content, err := os.ReadFile(segment)

@@ -130,22 +130,28 @@ func (p page) gauge(name, help string, value float64) {
 
 func (p page) job(job *status) {
 	p = p.with(jobLabels, append([]string{job.run}, job.who.labels()...)...)
-	p.send(prometheus.CounterValue, "job_refusals_total", "The job's requests that its quota refused.", float64(job.refusals))
-	p.send(prometheus.CounterValue, "job_lost_events_total", "The job's events that were overwritten before they were read.", float64(job.lostEvents))
+	if !job.guest {
+		p.send(prometheus.CounterValue, "job_refusals_total", "The job's requests that its quota refused.", float64(job.refusals))
+		p.send(prometheus.CounterValue, "job_lost_events_total", "The job's events that were overwritten before they were read.", float64(job.lostEvents))
+	}
 	if job.cause != "" {
 		p.with([]string{"cause"}, string(job.cause)).gauge("job_failed", "1 for five minutes after the job died for want of memory.", 1)
 	}
 	for _, card := range job.cards {
 		on := p.with([]string{"card"}, card.uuid)
-		on.gauge("job_peak_bytes", "The most that the job's usage has been.", float64(card.peak))
+		if !job.guest {
+			on.gauge("job_peak_bytes", "The most that the job's usage has been.", float64(card.peak))
+		}
 		if job.ended {
 			continue
 		}
 		on.gauge("job_usage_bytes", "What the job holds, contexts included: what its quota counts.", float64(card.usage))
-		on.gauge("job_in_use_bytes", "The job's tensors and other allocations, without contexts and idle cache.", float64(card.inUse))
-		on.gauge("job_growth_bytes_per_second", "How fast the least that the job has in use is rising, over up to 15 minutes.", card.growth)
 		if card.quota != store.Unlimited {
 			on.gauge("job_quota_bytes", "The job's quota, if it has one.", float64(card.quota))
+		}
+		if !job.guest {
+			on.gauge("job_in_use_bytes", "The job's tensors and other allocations, without contexts and idle cache.", float64(card.inUse))
+			on.gauge("job_growth_bytes_per_second", "How fast the least that the job has in use is rising, over up to 15 minutes.", card.growth)
 		}
 	}
 }

@@ -18,6 +18,7 @@ type status struct {
 	refusals, lostEvents uint64
 
 	unrecorded, unlimited bool // the store, or the policy, has failed it
+	guest                 bool // only its usage and its quota are known
 	ended                 bool
 	cause                 diagnose.Cause // of its death, if that was memory
 }

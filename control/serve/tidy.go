@@ -24,6 +24,9 @@ const (
 
 // setAside renames what cannot be read, so that no later serve or dump meets it again.
 func (s *server) setAside(path string, reason error) {
+	if isGuest(filepath.Dir(path)) {
+		return // its exec reports it
+	}
 	s.counters.setAside.Inc()
 	if err := os.Rename(path, path+asideSuffix); err != nil {
 		s.Log.Warn("passed over a segment", "reason", reason)
@@ -40,6 +43,9 @@ func (f *folder) tidy(inUse func(jobFile string) bool) {
 	f.tidied = time.Now()
 	var idlePods []string
 	for dir := range f.listings {
+		if isGuest(dir) {
+			continue
+		}
 		if left := tidyFiles(dir, inUse); left == 0 && dir != f.dir && idle(dir) {
 			idlePods = append(idlePods, dir)
 		}

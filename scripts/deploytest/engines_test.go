@@ -33,21 +33,21 @@ var modestRun = []string{
 	"run", "--rm", "--read-only", "--network=none", "--cgroups=no-conmon", "--cgroup-parent=.", "--ulimit=nofile=1024", "--ulimit=nproc=1024",
 }
 
-// leakWith returns Podman's arguments for running leak.py with some more flags.
-func (h *host) leakWith(flags ...string) []string {
+// leakWith returns Podman's arguments for running leak.py, with some more flags and behind a wrapper.
+func (h *host) leakWith(flags []string, wrapper ...string) []string {
 	args := slices.Concat(modestRun, flags, []string{
 		"--user", fmt.Sprint(user), "-v", "/usr:/usr:ro", "-v", h.at("/driver") + ":/driver", "-v", h.at("/app") + ":/app:ro",
 	})
 	for _, variable := range driverVariables {
 		args = append(args, "-e", variable)
 	}
-	return append(args, "--rootfs", h.image(), "python3", "/app/leak.py")
+	return slices.Concat(args, []string{"--rootfs", h.image()}, wrapper, []string{"python3", "/app/leak.py"})
 }
 
 func TestPodmanInjectsTheCDIDevice(t *testing.T) {
 	h := newHost(t)
 	agent := node.Serve(t, h.Machine)
-	result := h.podman()(h.leakWith("--device", "cudaguard.local/guard=node", "-e", "CUDAGUARD_JOB=train", "-e", "CUDAGUARD_QUOTA=1GiB")...)
+	result := h.podman()(h.leakWith([]string{"--device", "cudaguard.local/guard=node", "-e", "CUDAGUARD_JOB=train", "-e", "CUDAGUARD_QUOTA=1GiB"})...)
 	node.Contains(t, result.Stderr, "out of memory")
 	run := agent.RunOf("train")
 	agent.AwaitEnd(run)
@@ -78,12 +78,19 @@ func TestPodmanRecipe(t *testing.T) {
 	h := newHost(t)
 	record := h.volume("/record")
 	h.Output(rig.Binary(t), "shim", "-o", record)
-	result := h.podman()(h.leakWith(
+	result := h.podman()(h.leakWith([]string{
 		"-v", record + ":/cudaguard", "-e", "LD_PRELOAD=/cudaguard/libcudaguard.so", "-e", "CUDAGUARD_DIR=/cudaguard", "-e", "CUDAGUARD_QUOTA=1GiB",
-	)...)
+	})...)
 	node.Contains(t, result.Stderr, "refused by the job's quota", "cudaguard dump /cudaguard")
 	node.Check(t, os.RemoveAll(h.at("/app")))
 	h.wantLeak(record)
+}
+
+func TestPodmanWithExec(t *testing.T) {
+	h := newHost(t)
+	flags := []string{"-v", rig.Binary(t) + ":/cudaguard:ro", "-v", h.volume("/runs") + ":/runs", "-e", "CUDAGUARD_STORE=/runs"}
+	node.Contains(t, h.podman()(h.leakWith(flags, "/cudaguard", "exec", "--quota", "1GiB")...).Stderr, "[quota,")
+	h.wantLeak(h.latestRun(h.at("/runs")).Path)
 }
 
 func TestApptainerRecipe(t *testing.T) {

@@ -85,6 +85,17 @@ PartitionName=gpu Nodes=ALL Default=YES
 	if job := h.wantRankTwoFirst(id); job.Diagnosis.Cause != "quota" || *job.Size != 4 {
 		t.Errorf("the cause is %s, in a job of %d", job.Diagnosis.Cause, *job.Size)
 	}
+
+	// A user who wants the verdict in the job's output puts exec around each task, and the policy still holds.
+	h.Output("sh", "-c", "rm work/* && mkdir -m 777 own && cp $0 app", rig.Binary(t))
+	h.Setenv("CUDAGUARD_STORE", h.at("/own"))
+	h.Setenv("XDG_CACHE_HOME", h.at("/own"))
+	srun := node.Start(t, inside(slices.Concat(asNobody, []string{"srun", "--job-name=my_train", "--ntasks=4", h.at("/app/cudaguard"), "exec", h.at("/app/rank")})...))
+	id = agent.AwaitLog(`exec records.* name=my_train\.(\d+) `)[1]
+	write(t, h.at("/work/go"), "", 0o644)
+	_ = srun.Wait() // it fails, as its tasks do
+	node.Contains(t, srun.Log(), "[quota,")
+	h.wantRankTwoFirst(id)
 }
 
 func TestOpenMPIRecipe(t *testing.T) {
