@@ -29,6 +29,7 @@ var groups = []group{
 	{"intake", measureIntake},
 	{"serve", measureServe},
 	{"ranks", measureRanks},
+	{"page", measurePage},
 }
 
 func main() {

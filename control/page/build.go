@@ -24,6 +24,7 @@ type builder struct {
 	catalog *catalog
 	roles   roleHistory
 	points  map[store.CardID][]point
+	notes   []string // on what the page leaves out
 }
 
 func build(ctx context.Context, run *replay.Run, verdict *diagnose.Diagnosis, options Options) (*builder, error) {
@@ -65,6 +66,9 @@ func build(ctx context.Context, run *replay.Run, verdict *diagnose.Diagnosis, op
 	slices.SortFunc(b.Moments, func(a, b *moment) int { return cmp.Compare(a.Index, b.Index) })
 
 	c := b.catalog
+	if len(c.nodes.list) >= mostNodes {
+		b.notes = append(b.notes, "The run has very many call stacks. Of some, this page shows only the site.")
+	}
 	b.Run = text.Command(options.Name)
 	b.Sites, b.Frames, b.Nodes, b.Stacks, b.Streams = c.sites.list, c.frames.list, c.nodes.list, c.stacks.list, c.streams.list
 	for _, role := range roleOrder {
@@ -150,7 +154,7 @@ func (b *builder) chooseOpening(verdict *diagnose.Diagnosis) store.ProcessID {
 }
 
 func (b *builder) drawTimeline(ctx context.Context, detail window) error {
-	const wideBuckets, closeBuckets, sharesRead = 4000, 600, 30_000_000
+	const wideBuckets, closeBuckets, sharesRead = 4000, 600, 4_000_000
 	buckets := wideBuckets / max(len(b.run.Summary.Cards)/2, 1)
 	buckets = max(min(buckets, sharesRead/(len(b.run.StackIDs())+1)), 100)
 	marks, err := findMarks(b.run, detail, buckets)
@@ -201,28 +205,4 @@ func (b *builder) blamedSites(verdict *diagnose.Diagnosis) (blamed []int) {
 		}
 	}
 	return blamed
-}
-
-// shrink leaves out about half of the detail, and reports whether there was any to leave out.
-func (b *builder) shrink() bool {
-	const fewestPoints = 500
-	before, ordinary := len(b.Moments), 0
-	b.Moments = slices.DeleteFunc(b.Moments, func(m *moment) bool {
-		if m.Name != "" {
-			return false
-		}
-		ordinary++
-		return ordinary%2 == 1
-	})
-	shrunk := len(b.Moments) < before
-	for id, points := range b.points {
-		if len(points) > fewestPoints {
-			b.points[id], shrunk = halve(points), true
-		}
-	}
-	if !shrunk && before > 1 {
-		b.Moments = slices.DeleteFunc(b.Moments, func(m *moment) bool { return m.Index != b.Chief })
-		return true
-	}
-	return shrunk
 }

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	fewestMoments = 48
+	fewestMoments = 64
 	mostMoments   = 400
 	// workForMoments is how many events may be read to keep moments beyond the fewest.
 	workForMoments = 4_000_000
@@ -206,7 +206,7 @@ func (b *builder) failure(episode *store.Episode) failure {
 // keepOrdinary spreads moments over the run, as many as its size leaves room and time for. Each is the
 // highest of its neighbourhood, so that whatever stands out of the timeline can be picked.
 func (b *builder) keepOrdinary(ctx context.Context, marks []mark) error {
-	weight, err := jsonBytes(b.Moments[0])
+	_, weight, err := encode(b.Moments[0])
 	if err != nil {
 		return err
 	}

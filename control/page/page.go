@@ -6,30 +6,19 @@
 package page
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"embed"
 	"encoding/base64"
-	"encoding/json"
 	"fmt"
 	"html/template"
 	"io"
 	"slices"
 	"strings"
 
-	"github.com/klauspost/compress/gzip"
-
 	"github.com/cudaguard/cudaguard/control/diagnose"
 	"github.com/cudaguard/cudaguard/control/replay"
 	"github.com/cudaguard/cudaguard/control/text"
-)
-
-// The data's bounds, which keep the file under 5 MB and quick to open.
-const (
-	mostPackedBytes = 4_500_000
-	mostJSONBytes   = 32 << 20
 )
 
 //go:embed web
@@ -103,7 +92,7 @@ func Write(ctx context.Context, w io.Writer, run *replay.Run, options Options) e
 		Style:  template.CSS(style), Script: template.JS(script), Data: template.HTML(packed),
 		Facts: facts(run), Redacted: options.Redact, Notes: verdict.Missing, Verdict: verdict,
 	}
-	for _, note := range run.Notes() {
+	for _, note := range append(run.Notes(), b.notes...) {
 		if !slices.Contains(doc.Notes, note) {
 			doc.Notes = append(doc.Notes, note)
 		}
@@ -145,34 +134,6 @@ func asset(names ...string) string {
 func digest(content string) string {
 	sum := sha256.Sum256([]byte(content))
 	return "sha256-" + base64.StdEncoding.EncodeToString(sum[:])
-}
-
-func jsonBytes(value any) (int, error) {
-	encoded, err := json.Marshal(value)
-	return len(encoded), err
-}
-
-// pack gives the data as JSON in gzip in base64, with as much detail as fits.
-func (b *builder) pack() (string, error) {
-	for {
-		for _, c := range b.Cards {
-			c.fill(b.points[c.ID], b.Coloured)
-		}
-		encoded, err := json.Marshal(&b.data)
-		if err != nil {
-			return "", err
-		}
-		var packed bytes.Buffer
-		zip := gzip.NewWriter(&packed)
-		_, err = zip.Write(encoded)
-		if err = cmp.Or(err, zip.Close()); err != nil {
-			return "", err
-		}
-		fits := len(encoded) <= mostJSONBytes && base64.StdEncoding.EncodedLen(packed.Len()) <= mostPackedBytes
-		if fits || !b.shrink() {
-			return base64.StdEncoding.EncodeToString(packed.Bytes()), nil
-		}
-	}
 }
 
 func facts(run *replay.Run) []string {

@@ -45,7 +45,8 @@ async function main() {
   mountTimeline();
   mountKeys();
   new ResizeObserver(() => requestAnimationFrame(() => update({ width: views.clientWidth }))).observe(views);
-  document.documentElement.dataset.ready = "";
+  // For tests and benchmarks: when the first whole frame had been painted.
+  requestAnimationFrame(() => setTimeout(() => (document.documentElement.dataset.ready = String(performance.now()))));
 }
 
 main().catch((error) => {
