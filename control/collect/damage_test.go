@@ -130,16 +130,15 @@ func TestSoakDamageNeverSilentlyChangesTheLiveSet(t *testing.T) {
 // A size that is changed in one place still makes sense there. Only the other places give it away.
 func TestASizeThatIsChangedAnywhereIsNoticedOrHarmless(t *testing.T) {
 	t.Parallel()
-	const oldest = 100 << 20
 	good := sample(t)
 	want, _ := readSpoiled(t, good)
-	noticed := 0
+	neverFreed, noticed := want[len(want)-1], 0
 	for _, at := range usedWords(good) {
-		if binary.LittleEndian.Uint64(good[at:]) != oldest {
+		if binary.LittleEndian.Uint64(good[at:]) != neverFreed {
 			continue
 		}
 		segment := slices.Clone(good)
-		binary.LittleEndian.PutUint64(segment[at:], 2*oldest)
+		binary.LittleEndian.PutUint64(segment[at:], 2*neverFreed)
 		if got, warned := readSpoiled(t, segment); warned {
 			noticed++
 		} else if !slices.Equal(got, want) {
