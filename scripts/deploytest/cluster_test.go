@@ -21,9 +21,7 @@ func fromConda(t *testing.T, name string) string {
 // isolate returns a way to run commands on a network that has only loopback, and among pids that all end
 // with the test. Slurm and Open MPI listen on every address that they have.
 func (h *host) isolate() (command func(args ...string) *exec.Cmd) {
-	// With 127.0.0.1 alone, getaddrinfo takes the machine to have no IPv4.
-	holder := h.Command("sh", "-ec", `mount --make-rprivate /; mount -t proc proc /proc; hostname localhost
-		ip link set lo up; ip address add 127.0.0.2/8 dev lo; echo ready; exec cat`)
+	holder := h.Command("sh", "-ec", "mount --make-rprivate /; mount -t proc proc /proc; hostname localhost; ip link set lo up; echo ready; exec cat")
 	holder.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWPID | syscall.CLONE_NEWNS | syscall.CLONE_NEWUTS}
 	node.Tool(h.t, "ip")
 	h.Start(holder)

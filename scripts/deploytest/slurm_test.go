@@ -67,6 +67,8 @@ PartitionName=gpu Nodes=ALL Default=YES
 	write(t, h.at("/etc/slurm/task-prolog.sh"), h.moved("slurm/task-prolog.sh", "="), 0o755)
 	h.Output("mkdir", "-m", "755", h.at("/etc/slurm/state"), h.at("/etc/slurm/spool"))
 	inside := h.isolate()
+	// With 127.0.0.1 alone, getaddrinfo takes the machine to have no IPv4.
+	node.Check(t, inside("ip", "address", "add", "127.0.0.2/8", "dev", "lo").Run())
 	controller := node.Start(t, inside(node.Tool(t, "slurmctld"), "-D"))
 	controller.AwaitLog("Running as primary controller")
 	daemon := node.Start(t, inside(node.Tool(t, "slurmd"), "-D"))
