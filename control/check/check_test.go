@@ -1,0 +1,122 @@
+package check
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cudaguard/cudaguard/control/quota"
+	"github.com/cudaguard/cudaguard/control/replay"
+	"github.com/cudaguard/cudaguard/control/text"
+	"github.com/cudaguard/cudaguard/store"
+	"github.com/cudaguard/cudaguard/testdata/synth"
+)
+
+// job has a context of 300 MiB, and steps that need 100 MiB above a floor of so many blocks of 1 MiB.
+func job(t *testing.T, steps int, floor func(step int) int, change ...func(*store.Run)) *replay.Run {
+	s := synth.New(1, 1)
+	leak, work := s.Stack(synth.Line(7, "main", "kept.append(\x1b[2J)")), s.Stack(synth.Line(5, "main", "y = f(x)"))
+	s.Add(store.Event{Op: store.Overhead, Bytes: 300 * synth.MiB})
+	var kept []store.Event
+	for step := 1; step <= steps; step++ {
+		s.Now += 10 * time.Millisecond
+		s.Add(store.Event{Op: store.StepMark, Bytes: uint64(step)})
+		s.Free(s.Alloc(store.Event{Stack: work, Bytes: 100 * synth.MiB}))
+		for len(kept) < floor(step+1) {
+			kept = append(kept, s.Alloc(store.Event{Stack: leak, Bytes: synth.MiB}))
+		}
+		for ; len(kept) > floor(step+1); kept = kept[1:] {
+			s.Free(kept[0])
+		}
+	}
+	s.End(0)
+	for _, apply := range change {
+		apply(&s.Run)
+	}
+	return s.Record(t)
+}
+
+func flat(mib int) func(int) int { return func(int) int { return mib } }
+
+func limits(t *testing.T, peak, growth string, baseline *replay.Run) Limits {
+	l := Limits{Baseline: baseline}
+	if limit, err := quota.ParseLimit(peak); err == nil {
+		l.Peak = &limit
+	}
+	if size, err := quota.ParseSize(growth); err == nil {
+		l.Growth = &size
+	}
+	if (l.Peak == nil) != (peak == "") || (l.Growth == nil) != (growth == "") {
+		t.Fatalf("%q or %q is not a size", peak, growth)
+	}
+	return l
+}
+
+func expect(t *testing.T, run *replay.Run, l Limits, want Verdict, words ...string) {
+	t.Helper()
+	result := Run(run, l)
+	var out strings.Builder
+	if err := result.Text(&out, "RUN", text.Style{}); err != nil {
+		t.Fatal(err)
+	}
+	good := result.Verdict == want && !strings.Contains(out.String(), "\x1b")
+	for _, word := range words {
+		good = good && strings.Contains(strings.Join(strings.Fields(out.String()), " "), word)
+	}
+	if !good {
+		t.Errorf("want %s and %q, got:\n%s", want, words, &out)
+	}
+}
+
+func TestPeak(t *testing.T) {
+	run := job(t, 5, flat(112))
+	expect(t, run, limits(t, "512MiB", "", nil), Pass)
+	expect(t, run, limits(t, "536870911", "", nil), Fail, "was 512 MiB with overhead, which is 1 B over", "112 MiB 112 train.py:7")
+	expect(t, run, limits(t, "6%", "", nil), Fail)
+	expect(t, run, limits(t, "1MiB,0=7%", "", nil), Pass)
+	expect(t, run, limits(t, "3=1MiB", "", nil), Unknown, "no card that --max-peak limits")
+	inUse := limits(t, "212MiB", "", nil)
+	inUse.Measure = InUse
+	expect(t, run, inUse, Pass, "212 MiB in use")
+}
+
+func TestBaseline(t *testing.T) {
+	old, now := job(t, 5, flat(100)), job(t, 5, flat(125))
+	expect(t, now, limits(t, "", "", old), Fail, "+25.0 MiB", "100 → 125 train.py:7")
+	expect(t, now, limits(t, "", "5%", old), Pass)
+	expect(t, now, limits(t, "", "24MiB", old), Fail)
+	expect(t, old, limits(t, "", "", now), Pass, "-25.0 MiB")
+	expect(t, old, limits(t, "", "", job(t, 5, flat(900), func(r *store.Run) { r.Signal, r.ExitCode = "SIGKILL", nil })), Unknown, "baseline's job was ended by SIGKILL")
+}
+
+func TestGrowth(t *testing.T) {
+	none := limits(t, "", "0", nil)
+	for name, floor := range map[string]func(int) int{
+		"flat":               flat(10),
+		"warm-up":            func(step int) int { return 50 * min(step, 3) },
+		"emptied each epoch": func(step int) int { return step % 25 },
+		"varying inputs":     func(step int) int { return step * step * 7 % 31 },
+		"shrinking":          func(step int) int { return 100 - step },
+	} {
+		t.Run(name, func(t *testing.T) { expect(t, job(t, 60, floor), none, Pass, "did not rise") })
+	}
+	leak := job(t, 60, func(step int) int { return step })
+	expect(t, leak, limits(t, "", "55MiB", nil), Fail, "rose by 56.0 MiB from step 3 to step 59", "3 → 59 train.py:7")
+	expect(t, leak, limits(t, "", "56MiB", nil), Pass)
+	expect(t, job(t, 60, func(step int) int { return step + step%5*3 }), limits(t, "", "30MiB", nil), Fail)
+	expect(t, job(t, 60, func(step int) int { return step + 500*max(0, min(1, 10-step)) }), limits(t, "", "30MiB", nil), Fail, "from step 10")
+	expect(t, job(t, fewestSteps, flat(1)), none, Pass)
+	expect(t, job(t, fewestSteps-1, flat(1)), none, Unknown, "at least 5 steps")
+}
+
+func TestAJobThatDidNotEndWellDoesNotPass(t *testing.T) {
+	roomy, one := limits(t, "100%", "", nil), 1
+	crashed := job(t, 5, flat(1), func(r *store.Run) { r.ExitCode = &one })
+	expect(t, crashed, roomy, Unknown, "exited with 1")
+	expect(t, crashed, limits(t, "1MiB", "", nil), Fail)
+	expect(t, job(t, 0, nil), Limits{}, Unknown, "allocated no GPU memory")
+	expect(t, synth.Open(t, synth.Training{Events: 3000, OOM: true}.Record(t, t.TempDir())), roomy, Fail, "ran out of memory")
+	running := job(t, 5, flat(1), func(r *store.Run) { r.LostEvents = 9 })
+	running.Running = true
+	expect(t, running, roomy, Unknown, "still running", "Note: 9 events")
+}
