@@ -167,7 +167,8 @@ func (c *committer) write(path string, records batch, keep pins) error {
 			return putAll(tx, records.sorted())
 		}
 		err := f.Update(commit)
-		if _, used = f.sizes(); isFull(err) && used > MinRunSize && f.thin(keep, used/2) == nil {
+		// On a full disk the file has to make do with its own pages, unless it is too small to be worth that.
+		if size, used = f.sizes(); isFull(err) && size > MinRunSize && f.thin(keep, used/2) == nil {
 			err = f.Update(commit)
 		}
 		if err != nil {

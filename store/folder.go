@@ -40,12 +40,13 @@ type Listed struct {
 	Bytes   uint64
 	Changed time.Time
 	Err     error // why the header could not be read
+	Damaged bool  // the header had to be salvaged, and may be from an earlier commit
 }
 
 // Name is the file's name without its ending: the run's id, unless the file was renamed.
 func (l *Listed) Name() string { return strings.TrimSuffix(filepath.Base(l.Path), runSuffix) }
 
-func (l *Listed) read() { l.Header, l.Err = ReadHeader(l.Path) }
+func (l *Listed) read() { l.Header, l.Damaged, l.Err = readHeader(l.Path) }
 
 func (l *Listed) started() time.Time {
 	if l.Run.Started.IsZero() {

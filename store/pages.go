@@ -12,12 +12,12 @@ import (
 
 // The layout of bbolt's pages, from its internal/common, in version 2 of its format.
 const (
-	pageHeaderBytes  = 16
-	branchEntryBytes = 16
-	branchPage       = 0x01
-	leafPage         = 0x02
-	freelistPage     = 0x10
-	longFreelist     = 0xffff // in place of a count, which is then the first entry
+	pageHeaderBytes = 16
+	entryBytes      = 16 // of a branch or a leaf
+	branchPage      = 0x01
+	leafPage        = 0x02
+	freelistPage    = 0x10
+	longFreelist    = 0xffff // in place of a count, which is then the first entry
 
 	metaPageSizeAt = 8
 	metaFreelistAt = 32
@@ -91,8 +91,8 @@ func (w pageWalk) enter(page uint64) (pageHeader, error) {
 	return pageHeader{native.Uint16(header[8:]), uint64(native.Uint16(header[10:])), pages*pageBytes - pageHeaderBytes}, nil
 }
 
-func (w pageWalk) body(page uint64, header pageHeader) ([]byte, error) {
-	body := make([]byte, header.bytes)
+func (w pageWalk) body(page, bytes uint64) ([]byte, error) {
+	body := make([]byte, bytes)
 	if _, err := w.raw.ReadAt(body, int64(page*pageBytes+pageHeaderBytes)); err != nil {
 		return nil, ErrDamaged
 	}
@@ -111,22 +111,34 @@ func (w pageWalk) tree(b *bolt.Bucket) error {
 		return nil
 	}
 	for pages := []uint64{uint64(b.Root())}; len(pages) > 0; pages = pages[1:] {
-		header, err := w.enter(pages[0])
-		if err == nil && header.kind == leafPage {
-			continue
-		}
-		if err != nil || header.kind != branchPage || header.count == 0 || header.count > header.bytes/branchEntryBytes {
-			return ErrDamaged
-		}
-		body, err := w.body(pages[0], header)
+		children, err := w.children(pages[0])
 		if err != nil {
 			return err
 		}
-		for i := range header.count {
-			pages = append(pages, native.Uint64(body[i*branchEntryBytes+8:]))
-		}
+		pages = append(pages, children...)
 	}
 	return nil
+}
+
+// children also makes sure that a leaf's values lie within it, since bbolt copies some before it looks.
+func (w pageWalk) children(page uint64) (children []uint64, err error) {
+	header, err := w.enter(page)
+	if err != nil || header.kind != leafPage && (header.kind != branchPage || header.count == 0) {
+		return nil, ErrDamaged
+	}
+	entries, err := w.body(page, header.count*entryBytes)
+	if err != nil {
+		return nil, err
+	}
+	for at := uint64(0); at < uint64(len(entries)); at += entryBytes {
+		word := func(offset uint64) uint64 { return uint64(native.Uint32(entries[at+offset:])) }
+		if header.kind == branchPage {
+			children = append(children, native.Uint64(entries[at+8:]))
+		} else if offset, key, value := word(4), word(8), word(12); at+offset+key+value > header.bytes {
+			return nil, ErrDamaged
+		}
+	}
+	return children, nil
 }
 
 // checked returns a bucket that is safe to search.
@@ -154,7 +166,7 @@ func (f file) checkFreelist(tx *bolt.Tx) error {
 	if err != nil || header.kind != freelistPage {
 		return ErrDamaged
 	}
-	list, err := w.body(f.meta.freelist, header)
+	list, err := w.body(f.meta.freelist, header.bytes)
 	if err != nil {
 		return err
 	}

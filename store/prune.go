@@ -159,7 +159,7 @@ func (l *Listed) removable() bool {
 	switch {
 	case l.Err != nil && !errors.Is(l.Err, ErrDamaged):
 		return false
-	case !l.Run.Ended.IsZero(), l.Err != nil && !l.claimed():
+	case !l.Run.Ended.IsZero(), (l.Err != nil || l.Damaged) && !l.claimed():
 		return true
 	}
 	return !exists(l.Run.Segments) && time.Since(l.Changed) > abandonedAfter

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"iter"
@@ -64,25 +65,30 @@ func checkRegular(path string) error {
 
 // ReadHeader reads no more of a run than a listing needs.
 func ReadHeader(path string) (Header, error) {
+	header, _, err := readHeader(path)
+	return header, err
+}
+
+func readHeader(path string) (header Header, damaged bool, err error) {
 	r := &Reader{path: path}
 	defer r.Close() //nolint:errcheck // only read
 	if err := checkRegular(path); err != nil {
-		return Header{}, explain(path, err)
+		return Header{}, false, explain(path, err)
 	}
-	err := r.view(func(f file, tx *bolt.Tx) error {
+	err = r.view(func(f file, tx *bolt.Tx) error {
 		if _, err := f.labels(tx, runBucket); err != nil {
 			return err
 		}
 		return getValue(tx, headerKey, &r.Header)
 	})
 	if err == nil {
-		return r.Header, nil
+		return r.Header, false, nil
 	}
 	whole, err := Open(path)
 	if err != nil {
-		return Header{}, err
+		return Header{}, false, err
 	}
-	return whole.Header, whole.Close()
+	return whole.Header, whole.Damaged, whole.Close()
 }
 
 func getValue[T any](tx *bolt.Tx, k key, value *T) error {
@@ -241,9 +247,16 @@ func (r *Reader) Events(from, to uint64) iter.Seq2[[]Event, error] {
 }
 
 func (r *Reader) raw(k key) (stored *record, err error) {
-	err = r.view(func(_ file, tx *bolt.Tx) (err error) {
-		stored, err = get(tx, k)
-		return err
+	err = r.view(func(f file, tx *bolt.Tx) (err error) {
+		if stored, err = get(tx, k); !errors.Is(err, errAbsent) {
+			return err
+		}
+		// A search trusts the keys in bbolt's branches, so only a walk proves that the record was thinned.
+		labels, err := f.labels(tx, k.bucket)
+		if err == nil && slices.ContainsFunc(labels, func(label *record) bool { return label.key == k }) {
+			return ErrDamaged
+		}
+		return cmp.Or(err, errAbsent)
 	})
 	return stored, err
 }

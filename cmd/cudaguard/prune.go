@@ -68,6 +68,9 @@ func pruneRuns(c *cli.Context) error {
 	}
 	collect.Recover(dir)
 	removed, failure := store.Prune(dir, bound)
+	if failure != nil && len(removed) == 0 {
+		return failure
+	}
 	if err := dump.Removal(c.App.Writer, removed, bound.DryRun, text.StyleOf(c.App.Writer)); err != nil {
 		return err
 	}

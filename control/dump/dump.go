@@ -104,7 +104,8 @@ func (v *view) largestFirst() []*store.Event {
 // hasTensors reports whether the tensor layer attached to any process on the card.
 func (v *view) hasTensors(card store.CardID) bool {
 	return slices.ContainsFunc(v.state.Holders(), func(h store.Holder) bool {
-		return h.Card == card && (h.Layers[store.Tensor].Allocations > 0 || v.run.Process(h.Process).Tensors != "")
+		attached := card != store.NoCard && v.run.Process(h.Process).Tensors != ""
+		return h.Card == card && (attached || h.Layers[store.Tensor].Allocations > 0)
 	})
 }
 

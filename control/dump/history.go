@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"slices"
 
 	"github.com/cudaguard/cudaguard/control/replay"
 	"github.com/cudaguard/cudaguard/control/text"
@@ -143,20 +142,32 @@ type Event struct {
 	AgeSeconds *float64       `json:"age_seconds,omitempty"`
 	FreedOn    store.StreamID `json:"freed_on,omitempty"`
 	Flags      []string       `json:"flags,omitempty"`
-	Text       string         `json:"text,omitempty"`
+
+	Text         string  `json:"text,omitempty"`
+	ContextBytes *uint64 `json:"context_bytes,omitempty"`
+	PoolBytes    *uint64 `json:"pool_bytes,omitempty"`
+	QuotaBytes   *uint64 `json:"quota_bytes,omitempty"`
+	Step         *uint64 `json:"step,omitempty"`
+	LostEvents   *uint64 `json:"lost_events,omitempty"`
 }
 
 // EventOf describes an event. The result refers to it.
 func EventOf(run *replay.Run, e *store.Event) Event {
 	described := Event{Index: e.Index, Seconds: seconds(e.Time), Op: e.Op.String(), whereJSON: where(run, e), Thread: e.Thread}
 	if !isRequest(e) {
-		if !slices.Contains([]store.Op{store.Overhead, store.Limit}, e.Op) {
+		switch e.Op {
+		case store.Overhead:
+			described.ContextBytes, described.PoolBytes = unless(store.Unknown, e.ContextBytes()), when(true, e.PoolBytes())
+		case store.Limit:
+			described.QuotaBytes = unless(store.Unlimited, e.Quota())
+		default:
 			described.Device = nil
+			described.Step, described.LostEvents = when(e.Op == store.StepMark, e.Bytes), when(e.Op == store.Gap, e.Bytes)
 		}
 		described.Text = describe(run, e)
 		return described
 	}
-	described.Layer, described.Kind, described.Bytes = e.Layer.String(), e.Kind.String(), &e.Bytes
+	described.Layer, described.Kind, described.Bytes = e.Layer.String(), e.Kind.String(), when(sized(e), e.Bytes)
 	if isBlock(e) {
 		described.Address, described.Block, described.FreedOn = address(e), &e.Birth, e.FreedOn
 		described.AgeSeconds = when(e.Op == store.Free, seconds(e.Time-e.Born))

@@ -3,7 +3,6 @@ package dump
 import (
 	"bufio"
 	"bytes"
-	"encoding/json"
 	"io"
 	"time"
 
@@ -150,26 +149,6 @@ type blockJSON struct {
 	Grad       bool    `json:"grad,omitempty"`
 }
 
-// unless gives nil in place of the value that stands for "not known".
-func unless[T comparable](unknown, value T) *T {
-	if value == unknown {
-		return nil
-	}
-	return &value
-}
-
-func when[T any](known bool, value T) *T {
-	if !known {
-		return nil
-	}
-	return &value
-}
-
-// array keeps an empty list from being written as null.
-func array[T any](list []T) []T { return append([]T{}, list...) }
-
-func seconds(t time.Duration) float64 { return float64(t.Milliseconds()) / 1000 }
-
 // JSON writes the document of `dump --json`.
 func JSON(w io.Writer, run *replay.Run, options Options) error {
 	v, err := newView(run, options)
@@ -180,7 +159,7 @@ func JSON(w io.Writer, run *replay.Run, options Options) error {
 	if err != nil {
 		return err
 	}
-	head, err := json.MarshalIndent(doc, "", "  ")
+	head, err := marshal(doc, "  ")
 	if err != nil {
 		return err
 	}
@@ -288,7 +267,7 @@ func (v *view) episodes(list []store.Episode) []failureJSON {
 func (v *view) episode(episode *store.Episode, withStack bool) failureJSON {
 	e := &episode.Event
 	return failureJSON{
-		whereJSON: where(v.run, e), Bytes: when(e.Flags&store.Context == 0, e.Bytes),
+		whereJSON: where(v.run, e), Bytes: when(sized(e), e.Bytes),
 		Number: episode.Number, Seconds: seconds(e.Time), Layer: e.Layer.String(), Kind: e.Kind.String(),
 		Outcome: when(e.Op == store.Failure, episode.Outcome.String()), Attempts: episode.Attempts,
 		Refused: e.Flags&store.Refused != 0, FreeBytes: unless(store.Unknown, e.CardFree()),

@@ -1,13 +1,13 @@
 package dump
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/cudaguard/cudaguard/control/text"
 	"github.com/cudaguard/cudaguard/store"
@@ -15,9 +15,12 @@ import (
 
 // List writes a table of stored runs. `running` has the ids of those whose jobs have not ended.
 func List(w io.Writer, runs []store.Listed, running map[string]bool, style text.Style) error {
-	severalHosts := slices.ContainsFunc(runs, func(run store.Listed) bool {
-		return run.Err == nil && runs[0].Err == nil && run.Run.Host != runs[0].Run.Host
-	})
+	hosts := map[string]bool{}
+	for i := range runs {
+		if runs[i].Err == nil {
+			hosts[runs[i].Run.Host] = true
+		}
+	}
 	table := newTable("Run", "Started", ">Length", ">Peak", "Result", "Host", "Command")
 	table.Indent = 0
 	for i := range runs {
@@ -28,14 +31,16 @@ func List(w io.Writer, runs []store.Listed, running map[string]bool, style text.
 			continue
 		}
 		length, host := run.Summary.Time, ""
-		if !run.Run.Ended.IsZero() {
-			length = run.Run.Ended.Sub(run.Run.Started)
+		if running[run.Run.ID] {
+			length = max(length, time.Since(run.Run.Started))
+		} else if !run.Run.Ended.IsZero() {
+			length = max(length, run.Run.Ended.Sub(run.Run.Started))
 		}
-		if severalHosts {
+		if len(hosts) > 1 {
 			host = text.Clip(text.Safe(run.Run.Host), 16)
 		}
 		table.Row(name, run.Run.Started.Local().Format(listTime), text.Duration(length), text.Size(peakUsage(&run.Summary)),
-			result(&run.Header, running[run.Run.ID], style), host, briefCommand(run.Run.Command))
+			result(run, running[run.Run.ID], style), host, briefCommand(run.Run.Command))
 	}
 	return table.Write(w, style)
 }
@@ -54,12 +59,14 @@ func fault(err error) string {
 	return "unreadable"
 }
 
-func result(header *store.Header, running bool, style text.Style) string {
-	run := &header.Run
+func result(listed *store.Listed, running bool, style text.Style) string {
+	run := &listed.Run
 	switch {
 	case running:
 		return style.Green("running")
-	case header.Summary.OutOfMemory:
+	case listed.Damaged:
+		return style.Yellow("damaged")
+	case listed.Summary.OutOfMemory:
 		return style.Red("OOM")
 	case run.HostOOMKill:
 		return style.Red("host OOM")
@@ -87,7 +94,8 @@ func briefCommand(command []string) string {
 }
 
 type listedJSON struct {
-	runJSON
+	ID        string  `json:"id"`
+	*runJSON          // nil if the file cannot be read, since nothing is then known
 	File      string  `json:"file"`
 	FileBytes uint64  `json:"file_bytes"`
 	Error     *string `json:"error"`
@@ -98,15 +106,20 @@ func ListJSON(w io.Writer, runs []store.Listed, running map[string]bool) error {
 	rows := []listedJSON{}
 	for i := range runs {
 		run := &runs[i]
-		row := listedJSON{runJSON: describeRun(&run.Header, running[run.Run.ID]), File: run.Path, FileBytes: run.Bytes}
+		row := listedJSON{ID: run.Name(), File: run.Path, FileBytes: run.Bytes}
 		if run.Err != nil {
-			row.ID, row.Error, row.Damaged = run.Name(), when(true, run.Err.Error()), errors.Is(run.Err, store.ErrDamaged)
+			row.Error = when(true, run.Err.Error())
+		} else {
+			row.runJSON = when(true, describeRun(&run.Header, running[run.Run.ID]))
+			row.Damaged = run.Damaged
 		}
 		rows = append(rows, row)
 	}
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(rows)
+	out, err := marshal(rows, "  ")
+	if err == nil {
+		_, err = w.Write(append(out, '\n'))
+	}
+	return err
 }
 
 // Pruned says in one line which runs were removed to keep the store within its bound.

@@ -55,7 +55,10 @@ func (r *eventRows) write(lead string, e *store.Event) {
 	} else if replay.Carved(e) {
 		kind = "cache"
 	}
-	card, stream, place := "-", "-", "-"
+	size, card, stream, place := "context", "-", "-", "-"
+	if sized(e) {
+		size = text.Size(e.Bytes)
+	}
 	if index := r.run.Card(e.Card).Index; index >= 0 {
 		card = fmt.Sprint(index)
 	}
@@ -70,7 +73,7 @@ func (r *eventRows) write(lead string, e *store.Event) {
 		origin = briefOrigin(r.run.Stack(e.Stack))
 		r.origins[e.Stack] = origin
 	}
-	_, _ = r.out.WriteString(lead + r.cells(text.Size(e.Bytes), kind, fmt.Sprint(e.Process), card, stream, place) + origin + "\n")
+	_, _ = r.out.WriteString(lead + r.cells(size, kind, fmt.Sprint(e.Process), card, stream, place) + origin + "\n")
 	if r.full {
 		for _, line := range stackLines(r.run.Stack(e.Stack)) {
 			_, _ = r.out.WriteString(strings.Repeat(" ", 14) + r.style.Dim(line) + "\n")
@@ -79,6 +82,9 @@ func (r *eventRows) write(lead string, e *store.Event) {
 }
 
 func isBlock(e *store.Event) bool { return e.Op == store.Alloc || e.Op == store.Free }
+
+// sized is false for a failure to create a context, whose size nobody knows.
+func sized(e *store.Event) bool { return isBlock(e) || e.Flags&store.Context == 0 }
 
 func isRequest(e *store.Event) bool {
 	return isBlock(e) || e.Op == store.Failure || e.Op == store.Crossing

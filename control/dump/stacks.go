@@ -3,7 +3,6 @@ package dump
 import (
 	"bufio"
 	"cmp"
-	"encoding/json"
 	"path"
 	"slices"
 	"strings"
@@ -62,13 +61,13 @@ type originWriter struct {
 
 func (o *originWriter) write(out *bufio.Writer, fields any, id store.StackID) error {
 	const maxKnown = 2048
-	start, err := json.Marshal(fields)
+	start, err := marshal(fields, "")
 	if err != nil {
 		return err
 	}
 	origin, known := o.known[id]
 	if !known {
-		if origin, err = json.Marshal(originOf(o.run.Stack(id), o.withStack)); err != nil {
+		if origin, err = marshal(originOf(o.run.Stack(id), o.withStack), ""); err != nil {
 			return err
 		}
 		if o.known == nil || len(o.known) >= maxKnown {
@@ -82,16 +81,21 @@ func (o *originWriter) write(out *bufio.Writer, fields any, id store.StackID) er
 	return err
 }
 
-// siteLine is a site's label, and then its source line or, failing that, its function.
-func siteLine(site store.Site, style text.Style) string {
+// siteLines is a site's label, and then its source line or, failing that, its function. They share a line
+// if they fit the width.
+func siteLines(site store.Site, style text.Style, width int) []string {
 	label := text.Safe(site.Label())
 	if site.User {
 		label = style.Cyan(label)
 	}
-	if what := cmp.Or(strings.TrimSpace(site.Source), site.Function); what != "" {
-		return label + "  " + text.Safe(what)
+	switch what := text.Safe(cmp.Or(strings.TrimSpace(site.Source), site.Function)); {
+	case what == "":
+		return []string{label}
+	case text.Width(label+"  "+what) > width:
+		return []string{label, what}
+	default:
+		return []string{label + "  " + what}
 	}
-	return label
 }
 
 // briefOrigin fits a stack on part of a line: its site, and what allocated beneath it.

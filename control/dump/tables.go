@@ -39,15 +39,19 @@ func (p page) groupsLeftOut(groups []*group, shown int, noun string) {
 
 func (p page) age(block *store.Event) string { return text.Duration(max(p.moment.Time-block.Born, 0)) }
 
+// siteColumns is the least room that the figures leave for a site.
+func (p page) siteColumns() int { return p.Style.Width() - 32 }
+
 func (p page) siteTable(groups []*group, shown int) {
 	table := newTable(">Size", ">Blocks", ">Oldest", "Site")
 	for _, g := range groups[:shown] {
-		table.Row(text.Size(g.bytes), text.Count(g.blocks), p.age(g.oldest), siteLine(g.site, p.Style))
+		site := siteLines(g.site, p.Style, p.siteColumns())
+		table.Row(text.Size(g.bytes), text.Count(g.blocks), p.age(g.oldest), site[0])
 		details := p.siteSummary(g)
 		if p.Full {
 			details = p.siteStacks(g)
 		}
-		for _, detail := range details {
+		for _, detail := range append(site[1:], details...) {
 			table.Detail(detail)
 		}
 	}
@@ -73,7 +77,9 @@ func (p page) siteSummary(g *group) []string {
 		for _, kind := range kinds {
 			parts = append(parts, cmp.Or(kind.key, "the line itself")+" "+text.Size(kind.bytes))
 		}
-		lines = append(lines, p.Style.Dim(fit(parts, p.Style.Width()-32)))
+		for _, line := range fit(parts, p.siteColumns(), 2) {
+			lines = append(lines, p.Style.Dim(line))
+		}
 	} else if kinds[0].key != "" {
 		lines = append(lines, p.Style.Dim("in "+kinds[0].key))
 	}
@@ -87,15 +93,23 @@ func (p page) siteSummary(g *group) []string {
 	return lines
 }
 
-// fit joins as many parts as there is room for, and counts the rest.
-func fit(parts []string, width int) string {
+// fit joins as many parts as there is room for in so many lines, and counts the rest.
+func fit(parts []string, width, lines int) []string {
 	for n := len(parts); ; n-- {
 		line := strings.Join(parts[:n], ", ")
-		if n < len(parts) {
+		switch {
+		case n == len(parts):
+		case lines > 1:
+			line += ","
+		default:
 			line += fmt.Sprintf(", %d more", len(parts)-n)
 		}
-		if n == 1 || text.Width(line) <= width {
-			return line
+		switch {
+		case n > 1 && text.Width(line) > width:
+		case n < len(parts) && lines > 1:
+			return append([]string{line}, fit(parts[n:], width, lines-1)...)
+		default:
+			return []string{line}
 		}
 	}
 }
@@ -131,7 +145,12 @@ func (p page) roleTable(groups []*group) {
 	for _, g := range groups[:shown] {
 		sites := map[string]uint64{}
 		for id, bytes := range g.stacks {
-			sites[p.run.Site(id).Label()] += bytes
+			site := p.run.Site(id)
+			if site.Backward {
+				sites[site.Place()+" (backward)"] += bytes // so that clipping spares the line
+			} else {
+				sites[site.Place()] += bytes
+			}
 		}
 		table.Row(text.Size(g.bytes), text.Count(g.blocks), g.role.Label(), text.Safe(largestShares(sites)[0].key))
 	}
@@ -233,7 +252,7 @@ func (p page) devices() {
 		id := card.Card
 		driver, peak := text.Size(card.Layers[store.Driver].Live), text.Size(p.peakOf(id).Layers[store.Driver].Peak)
 		if id == store.NoCard {
-			table.Row("None", "", "", driver, peak, "", "", "")
+			table.Row("Off card", "", "", driver, peak, "", "", "")
 			continue
 		}
 		quota := ""

@@ -29,7 +29,7 @@ func Text(w io.Writer, run *replay.Run, options Options) error {
 	}
 	p := page{v, bufio.NewWriter(w)}
 	var undiagnosed error
-	if v.By == "" {
+	if v.By == "" && !v.awayFromVerdict() {
 		var diagnosis *diagnose.Diagnosis
 		if diagnosis, undiagnosed = v.diagnose(); undiagnosed == nil {
 			_ = report.Write(p.out, diagnosis, report.Options{Run: v.Name, Style: v.Style})
@@ -52,6 +52,12 @@ func Text(w io.Writer, run *replay.Run, options Options) error {
 	return p.out.Flush()
 }
 
+// awayFromVerdict reports whether the job died of memory, and the user asked for some other moment. The
+// verdict's figures would then be mistaken for that moment's.
+func (v *view) awayFromVerdict() bool {
+	return v.At != "" && v.moment.Episode == nil && v.run.Final() != nil
+}
+
 func (p page) line(s string) { _, _ = p.out.WriteString(s + "\n") }
 
 func (p page) paragraph(lead, s string) {
@@ -69,7 +75,7 @@ func (p page) heading() {
 	if p.moment.HasStep {
 		time = "step " + text.Count(p.moment.Step) + ", " + time
 	}
-	p.line(p.Style.Bold("Live set"+title) + ": " + time)
+	p.paragraph(p.Style.Bold("Live set"+title)+": ", time)
 	// The verdict has already named a final failure's request.
 	if episode := p.moment.Episode; episode != nil && (p.By != "" || episode.Outcome != store.Final) {
 		p.paragraph("", p.request(episode))
@@ -79,7 +85,7 @@ func (p page) heading() {
 func (p page) request(episode *store.Episode) string {
 	e := &episode.Event
 	what := text.Size(e.Bytes)
-	if e.Flags&store.Context != 0 {
+	if !sized(e) {
 		what = "a context"
 	}
 	fate := "failed"
@@ -99,8 +105,11 @@ func (p page) request(episode *store.Episode) string {
 	if len(p.run.Run.Processes) > 1 {
 		what += " by " + p.processName(e.Process)
 	}
-	if e.Stack != store.NoStack {
-		what += ", from " + briefOrigin(p.run.Stack(e.Stack)) + ","
+	switch origin := briefOrigin(p.run.Stack(e.Stack)); {
+	case p.run.Site(e.Stack).Backward:
+		what += ", " + origin + ","
+	case e.Stack != store.NoStack:
+		what += ", from " + origin + ","
 	}
 	return fmt.Sprintf("The request for %s %s.", what, fate)
 }
@@ -168,7 +177,7 @@ func (p page) cardLine(card store.CardTally) {
 		return
 	}
 	var sizes, parts []string
-	if total := p.run.Card(card.Card).TotalBytes; total != 0 {
+	if total := p.run.Card(card.Card).TotalBytes; total != 0 && total != store.Unknown {
 		sizes = append(sizes, text.Size(total))
 	}
 	if quota := p.state.Quota(card.Card); quota != store.Unlimited {
@@ -217,6 +226,9 @@ func (p page) remarks(undiagnosed error) {
 	if crossings := p.run.Summary.Crossings; p.At == "" && crossings > 0 {
 		next = append(next, [2]string{text.Plural(crossings, "quota crossing"), "--at crossing:1"})
 	}
+	if p.By == "" && p.awayFromVerdict() {
+		next = append(next, [2]string{"Why it failed", "--at oom"})
+	}
 	if p.By == "" && p.state.Len() > 0 {
 		at := ""
 		if p.At != "" {
@@ -235,6 +247,11 @@ func (p page) remarks(undiagnosed error) {
 		width = max(width, text.Width(hint[0])+1)
 	}
 	for _, hint := range next {
-		p.line(text.Pad(hint[0]+":", width) + "  " + p.Style.Cyan(text.Command("cudaguard", "dump", p.Name)+" "+hint[1]))
+		command := text.Command("cudaguard", "dump", p.Name) + " " + hint[1]
+		lead := text.Pad(hint[0]+":", width) + "  "
+		if text.Width(lead+command) > p.Style.Width() {
+			lead = hint[0] + ":\n  "
+		}
+		p.line(lead + p.Style.Cyan(command))
 	}
 }

@@ -124,7 +124,7 @@ func (t *Trainer) End() {
 		t.Script.End(0)
 		return
 	}
-	t.step(t.ranks[0], 64*1024)
+	t.step(t.ranks[0], 64*1024*uint64(max(6/t.Training.Layers, 1)))
 	t.Script.End(1)
 }
 
