@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/cudaguard/cudaguard/store"
-	"github.com/cudaguard/cudaguard/testdata/puppet"
+	"github.com/cudaguard/cudaguard/testdata/rig"
 	"github.com/cudaguard/cudaguard/testdata/synth"
 )
 
@@ -72,7 +72,7 @@ func roundTrip(t *testing.T, encoder *store.ChunkEncoder, events []store.Event) 
 
 func TestAChunkGivesBackAnyEvents(t *testing.T) {
 	encoder := new(store.ChunkEncoder)
-	for seed := range uint64(puppet.Rounds(150)) {
+	for seed := range uint64(rig.Rounds(150)) {
 		r := rand.New(rand.NewPCG(seed, 0))
 		roundTrip(t, encoder, arbitraryEvents(r, 1+r.IntN(1<<r.IntN(14))))
 	}

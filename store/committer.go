@@ -6,12 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
-	"syscall"
-	"time"
-
-	bolt "go.etcd.io/bbolt"
 )
 
 // batch is records that go to the file together. A later one takes the place of one with the same key.
@@ -24,6 +19,17 @@ func (b batch) add(r *record) {
 
 func (b batch) sorted() []*record {
 	return slices.SortedFunc(maps.Values(b), func(a, b *record) int { return a.key.compare(b.key) })
+}
+
+// thin drops chunks and checkpoints until the rest of them fit the budget.
+func (b batch) thin(keep pins, budget uint64) {
+	var lists [buckets][]*record
+	for _, r := range b.sorted() {
+		lists[r.key.bucket] = append(lists[r.key.bucket], r)
+	}
+	for _, r := range chooseThinning(lists[chunkBucket], lists[checkpointBucket], keep, budget) {
+		delete(b, r.key)
+	}
 }
 
 // maxBacklog bounds what waits in memory while commits fail. Past it, the backlog is thinned.
@@ -143,78 +149,9 @@ func (c *committer) shed(limit uint64) {
 	for _, r := range c.queue {
 		bytes += uint64(r.size)
 	}
-	if bytes <= limit {
-		return
+	if bytes > limit {
+		c.queue.thin(c.pins, limit/2)
 	}
-	var lists [buckets][]*record
-	for _, r := range c.queue.sorted() {
-		lists[r.key.bucket] = append(lists[r.key.bucket], r)
-	}
-	for _, r := range chooseThinning(lists[chunkBucket], lists[checkpointBucket], c.pins, limit/2) {
-		delete(c.queue, r.key)
-	}
-}
-
-func (c *committer) write(path string, records batch, keep pins) error {
-	var size, used uint64
-	err := withFile(path, writing, func(f file) error {
-		commit := func(tx *bolt.Tx) error {
-			// The clock orders commits even across a compaction, which starts bbolt's own count again.
-			now := uint64(time.Now().UnixNano())
-			for _, r := range records {
-				r.commit = now
-			}
-			return putAll(tx, records.sorted())
-		}
-		err := f.Update(commit)
-		// On a full disk the file has to make do with its own pages, unless it is too small to be worth that.
-		if size, used = f.sizes(); isFull(err) && size > MinRunSize && f.thin(keep, used/2) == nil {
-			err = f.Update(commit)
-		}
-		if err != nil {
-			return err
-		}
-		if size, used = f.sizes(); used > max(c.thinAt, c.maxSize/100*85) && f.thin(keep, c.maxSize/100*70) == nil {
-			// What must be kept may be more than the bound, and then there is no point in trying again soon.
-			size, used = f.sizes()
-			if c.thinAt = used + used/8; used <= c.maxSize {
-				c.thinAt = min(c.thinAt, c.maxSize/100*95)
-			}
-		}
-		return nil
-	})
-	if err != nil || size <= c.maxSize {
-		return err
-	}
-	fits := used+compactionSlack <= c.maxSize
-	if fits || size > used+used/8 {
-		_ = compact(path, path) // the commit stands either way
-	}
-	if !fits {
-		c.warnOnce(&c.warnedSize, fmt.Errorf("%s has outgrown --max-size: the live set, the stacks and the processes are never thinned", path))
-	}
-	return nil
-}
-
-// compactionSlack allows for the few free pages that even a compacted file has.
-const compactionSlack = 8 * pageBytes
-
-// sizes returns the size of the file, and how much of that is in use.
-func (f file) sizes() (size, used uint64) {
-	// bbolt brings its count of free pages up to date only at the end of a writing transaction.
-	if tx, err := f.Begin(true); err == nil {
-		size = uint64(tx.Size())
-		_ = tx.Rollback()
-	}
-	stats := f.Stats()
-	used = size - min(size, uint64(stats.FreePageN+stats.PendingPageN)*pageBytes)
-	return size + pageBytes, used
-}
-
-// isFull also reads the text, since bbolt does not wrap the error of growing a file.
-func isFull(err error) bool {
-	full := []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG}
-	return err != nil && slices.ContainsFunc(full, func(e syscall.Errno) bool { return strings.Contains(err.Error(), e.Error()) })
 }
 
 func (c *committer) close() error {
@@ -222,7 +159,7 @@ func (c *committer) close() error {
 	close(c.wake)
 	<-c.stopped
 	if err == nil {
-		c.tidy()
+		tidy(c.path)
 		return nil
 	}
 	// A copy in the same folder gets round a reader that was stopped while it held the lock.
@@ -232,18 +169,6 @@ func (c *committer) close() error {
 		}
 	}
 	return fmt.Errorf("cannot write %s: %w; the end of the run is not in it", c.path, reason(err))
-}
-
-// tidy gives back the free pages of a finished run, unless copying it would keep the user waiting.
-func (c *committer) tidy() {
-	var size, used uint64
-	_ = withFile(c.path, writing, func(f file) error {
-		size, used = f.sizes()
-		return nil
-	})
-	if size < 32<<20 && size > used+max(used/16, compactionSlack) {
-		_ = compact(c.path, c.path)
-	}
 }
 
 func (c *committer) moveTo(dir string) error {

@@ -16,7 +16,7 @@ import (
 	"github.com/cudaguard/cudaguard/control/dump"
 	"github.com/cudaguard/cudaguard/control/replay"
 	"github.com/cudaguard/cudaguard/store"
-	"github.com/cudaguard/cudaguard/testdata/puppet"
+	"github.com/cudaguard/cudaguard/testdata/rig"
 )
 
 // contents is all that a Reader gives.
@@ -130,7 +130,7 @@ func TestAFlippedBitIsNeverSilent(t *testing.T) {
 		w := newWitness(t, finished)
 		r := rand.New(rand.NewPCG(9, 0))
 		noticed := 0
-		for range puppet.Rounds(150) {
+		for range rig.Rounds(150) {
 			// bbolt's own structure is at the start of a page.
 			at, bit := r.IntN(len(w.content)/store.PageBytes)*store.PageBytes+r.IntN(16<<r.IntN(9)), r.IntN(8)
 			if got := w.judge(t, fmt.Sprintf("byte %d, bit %d", at, bit), w.changed(at, func(b []byte) { b[0] ^= 1 << bit })); got == nil || got.damaged {

@@ -133,15 +133,19 @@ func (f file) each(tx *bolt.Tx, which bucket, visit func(r *record, value []byte
 		}
 		sum += fingerprint(value)
 		if seen++; seen%128 == 0 {
-			// Otherwise a walk ends with the whole file resident. readMeta has made sure that all of this
-			// range is mapped from the file: past its end the call would wipe other memory.
-			_, _, _ = syscall.Syscall(syscall.SYS_MADVISE, f.Info().Data, uintptr(f.meta.pages*pageBytes), syscall.MADV_DONTNEED)
+			f.forget()
 		}
 	}
 	if sum != b.Sequence() && seen != b.Sequence() {
 		return ErrDamaged
 	}
 	return nil
+}
+
+// forget lets go of the pages read so far, or a walk would end with the whole file resident. readMeta has
+// made sure that all of this range is mapped from the file: past its end the call would wipe other memory.
+func (f file) forget() {
+	_, _, _ = syscall.Syscall(syscall.SYS_MADVISE, f.Info().Data, uintptr(f.meta.pages*pageBytes), syscall.MADV_DONTNEED)
 }
 
 func (f file) labels(tx *bolt.Tx, which bucket) (list []*record, err error) {
@@ -244,34 +248,6 @@ func placeNew(draft, path string) error {
 		return fs.ErrExist
 	}
 	return os.Rename(draft, path)
-}
-
-// compact writes the records of src to dst, which may be the same file, with no free pages between.
-func compact(src, dst string) error {
-	copyRecords := func(to *filler) error {
-		return withFile(src, reading, func(from file) error {
-			return from.View(func(tx *bolt.Tx) error { return from.copyTo(tx, to) })
-		})
-	}
-	return publish(dst, func(draft string) error { return fillFile(draft, copyRecords) }, os.Rename)
-}
-
-func (f file) copyTo(tx *bolt.Tx, to *filler) error {
-	for which := range buckets {
-		err := f.each(tx, which, func(r *record, value []byte) error {
-			if err := r.load(value); err != nil {
-				return err
-			}
-			return to.add(r)
-		})
-		if err == nil && (which == runBucket || which == stackBucket) {
-			err = to.flush() // what every view needs goes first
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // reason drops the operation and path that the os package puts before a cause.

@@ -14,16 +14,20 @@ type series[T any] struct {
 	budget int // bytes
 	// coarsen merges rows, into spans that double with each level.
 	coarsen func(rows []T, level int) []T
+	// weigh, if set, counts what a row holds besides itself. Heavy rows make short pages.
+	weigh func(row *T) int
 
 	pages [][]byte
 	bytes int
 	tail  []T
+	load  int // the weight of the tail
 	limit int // the number of pages at which to coarsen
 	dirty bool
 }
 
 const (
 	seriesPageRows = 128
+	seriesPageLoad = 1024
 	seriesPages    = 16
 	maxCoarsening  = 6
 )
@@ -55,10 +59,13 @@ func (s *series[T]) add(row T, to batch) {
 func (s *series[T]) push(row T, to batch) {
 	s.tail = append(s.tail, row)
 	s.dirty = true
-	if len(s.tail) == seriesPageRows {
+	if s.weigh != nil {
+		s.load += s.weigh(&s.tail[len(s.tail)-1])
+	}
+	if len(s.tail) == seriesPageRows || s.load >= seriesPageLoad {
 		s.pages = append(s.pages, s.flush(to))
 		s.bytes += len(s.pages[len(s.pages)-1])
-		s.tail = nil
+		s.tail, s.load = nil, 0
 	}
 }
 

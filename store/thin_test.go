@@ -11,7 +11,7 @@ import (
 
 	"github.com/cudaguard/cudaguard/control/replay"
 	"github.com/cudaguard/cudaguard/store"
-	"github.com/cudaguard/cudaguard/testdata/puppet"
+	"github.com/cudaguard/cudaguard/testdata/rig"
 	"github.com/cudaguard/cudaguard/testdata/synth"
 )
 
@@ -31,7 +31,7 @@ func TestALongRunStaysWithinItsBound(t *testing.T) {
 	trainer := synth.Training{Layers: 1, Vary: true, StepTime: time.Second, Spike: spike, OOM: true}.Begin()
 	recorder := trainer.Create(t, t.TempDir(), store.Options{MaxSize: bound, Warn: func(err error) { t.Error(err) }})
 	r := rand.New(rand.NewPCG(1, 0))
-	for range max(puppet.Rounds(45), 45) {
+	for range rig.Rounds(45) {
 		for range 1000 {
 			trainer.Step()
 			recorder.Sample(store.Sample{Time: trainer.Now, UsedBytes: r.Uint64(), FreeBytes: r.Uint64()})

@@ -35,6 +35,7 @@ type Writer struct {
 
 	chunk      chunkEncoder
 	chunkLimit int
+	chunkBound int // the most that chunkLimit may be
 	chunkDirty bool
 
 	// What has been sealed since the last checkpoint, and what that checkpoint took.
@@ -82,7 +83,7 @@ func Reopen(r *Reader, options Options) (*Writer, error) {
 		return nil, explain(r.path, ErrDamaged)
 	}
 	if err := r.view(file.checkFreelist); err != nil {
-		if err := compact(r.path, r.path); err != nil {
+		if err := compact(r.path); err != nil {
 			return nil, explain(r.path, err)
 		}
 	}
@@ -114,13 +115,15 @@ func newWriter(path, id string, events uint64, options Options) *Writer {
 	maxSize := max(cmp.Or(options.MaxSize, DefaultRunSize), MinRunSize)
 	seriesBytes := int(min(maxSize/16, 2<<20))
 	w := &Writer{
-		id:      id,
-		maxSize: maxSize,
-		staged:  batch{},
-		steps:   map[ProcessID]*openSteps{},
-		samples: series[Sample]{bucket: sampleBucket, budget: seriesBytes, coarsen: coarsenSamples},
-		slices:  series[Slice]{bucket: sliceBucket, budget: seriesBytes, coarsen: coarsenSlices},
+		id:         id,
+		maxSize:    maxSize,
+		chunkBound: maxChunkEvents,
+		staged:     batch{},
+		steps:      map[ProcessID]*openSteps{},
+		samples:    series[Sample]{bucket: sampleBucket, budget: seriesBytes, coarsen: coarsenSamples},
+		slices:     series[Slice]{bucket: sliceBucket, budget: seriesBytes, coarsen: coarsenSlices},
 	}
+	w.samples.weigh = func(sample *Sample) int { return len(sample.Tenants) }
 	w.committer = startCommitter(path, w.maxSize, options.Warn)
 	w.limitChunks(usualChunkEvents)
 	w.chunk.reset(events)
@@ -129,7 +132,19 @@ func newWriter(path, id string, events uint64, options Options) *Writer {
 
 // limitChunks keeps a chunk a small part of the file, since thinning takes whole chunks.
 func (w *Writer) limitChunks(events int) {
-	w.chunkLimit = int(min(uint64(events), maxChunkEvents, w.maxSize/256))
+	w.chunkLimit = int(min(uint64(events), uint64(w.chunkBound), w.maxSize/256))
+}
+
+// BoundChunks trades the file's size for memory: the open chunk takes about 50 bytes for each event.
+func (w *Writer) BoundChunks(events int) {
+	if events = min(max(events, 1), maxChunkEvents); events == w.chunkBound {
+		return
+	}
+	if w.chunkBound = events; w.chunkLimit > events {
+		w.seal()
+		w.chunk.spare, w.chunk.order, w.chunk.allocAt = nil, nil, nil
+	}
+	w.limitChunks(max(w.chunkLimit, usualChunkEvents))
 }
 
 // ID is the run's.

@@ -15,7 +15,7 @@ import (
 
 	"github.com/cudaguard/cudaguard/control/replay"
 	"github.com/cudaguard/cudaguard/store"
-	"github.com/cudaguard/cudaguard/testdata/puppet"
+	"github.com/cudaguard/cudaguard/testdata/rig"
 	"github.com/cudaguard/cudaguard/testdata/synth"
 )
 
@@ -47,7 +47,7 @@ func TestAKilledWriterLeavesItsLastCommit(t *testing.T) {
 		}
 	}
 	r := rand.New(rand.NewPCG(1, 0))
-	for range puppet.Rounds(6) {
+	for range rig.Rounds(6) {
 		dir := t.TempDir()
 		child := inChild(t, dir)
 		out, err := child.StdoutPipe()
@@ -85,7 +85,7 @@ func TestAFullDiskCostsOldDetailAndNotTheEnd(t *testing.T) {
 			noise(s, r, 10_000)
 			s.Feed(recorder)
 			recorder.Commit(s.Run, nil)
-			_ = recorder.Sync()
+			check(t, recorder.Sync())
 		}
 		s.End(0)
 		s.Finish(t, recorder)
@@ -148,6 +148,22 @@ func TestAReaderSeesOneCommitWhileTheRunGoesOn(t *testing.T) {
 	chaos.Finish(t, recorder)
 	if err := early.Verify(); err != nil || early.Summary.Events != 3000 {
 		t.Errorf("it has %d events, and its check gives %v", early.Summary.Events, err)
+	}
+}
+
+func TestChunksCanBeBoundedMidRun(t *testing.T) {
+	chaos := synth.NewChaos(4)
+	recorder := chaos.Create(t, t.TempDir(), store.Options{})
+	commitChaos(chaos, recorder, 3000)
+	recorder.BoundChunks(1000)
+	chaos.Make(2500)
+	var sizes []int
+	for events, err := range synth.Open(t, chaos.Finish(t, recorder)).Events(0, store.Unlimited) {
+		check(t, err)
+		sizes = append(sizes, len(events))
+	}
+	if got := fmt.Sprint(sizes); got != "[3000 1000 1000 500]" {
+		t.Errorf("the chunks have %s events", got)
 	}
 }
 

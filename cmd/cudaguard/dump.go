@@ -10,6 +10,7 @@ import (
 
 	"github.com/cudaguard/cudaguard/control/collect"
 	"github.com/cudaguard/cudaguard/control/dump"
+	"github.com/cudaguard/cudaguard/control/replay"
 	"github.com/cudaguard/cudaguard/control/text"
 )
 
@@ -46,7 +47,11 @@ func openRun(c *cli.Context) (*collect.Opened, error) {
 	if err != nil {
 		return nil, err
 	}
-	return collect.Open(dir, c.Args().First())
+	name := c.Args().First()
+	if name == "" && strings.EqualFold(c.String("at"), replay.AtNow) {
+		name = collect.Newest(dir) // which may not have used a card yet, and so have no file
+	}
+	return collect.Open(dir, name)
 }
 
 func dumpRun(c *cli.Context) error {

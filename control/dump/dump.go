@@ -215,6 +215,15 @@ func Rank(p *store.Process) string {
 	return cmp.Or(p.Env["RANK"], p.Env["SLURM_PROCID"], p.Env["OMPI_COMM_WORLD_RANK"], p.Env["PMI_RANK"])
 }
 
+// ProcessName is a process's rank or number, and its pid. It is safe for a terminal.
+func ProcessName(run *replay.Run, id store.ProcessID) string {
+	process := run.Process(id)
+	if rank := Rank(process); rank != "" {
+		return fmt.Sprintf("rank %s (pid %d)", text.Safe(rank), process.PID)
+	}
+	return fmt.Sprintf("process %d (pid %d)", id, process.PID)
+}
+
 func streamKind(run *replay.Run, process store.ProcessID, id store.StreamID) string {
 	for _, stream := range run.Process(process).Streams {
 		if stream.ID == id {

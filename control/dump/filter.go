@@ -2,7 +2,6 @@ package dump
 
 import (
 	"fmt"
-	"iter"
 	"path"
 	"slices"
 	"strconv"
@@ -26,29 +25,26 @@ type Filter struct {
 	Site             string   // FILE, FILE:LINE, a function or a kind of module, anywhere in the stack
 }
 
-// Events gives the events that pass a filter, in order. Each lasts until the next. A damaged chunk is an
-// error, after which the caller may go on.
-func Events(run *replay.Run, filter Filter) (iter.Seq2[*store.Event, error], error) {
-	s, err := newSieve(run, filter)
-	if err != nil {
-		return nil, err
-	}
-	from, to, err := s.span()
-	return func(yield func(*store.Event, error) bool) {
-		for events, err := range run.Events(from, to) {
-			if err != nil && !yield(nil, err) {
-				return
-			}
-			for i := range events {
-				if s.passes(&events[i]) && !yield(&events[i], nil) {
-					return
-				}
-			}
-		}
-	}, err
+// Selection is a Filter made ready for a run. No event outside of From and To passes.
+type Selection struct {
+	From, To uint64
+	Passes   func(*store.Event) bool
 }
 
-// sieve is a Filter made ready for one run.
+// Select applies a filter to a run. With last above 0, From leaves only so many of the events that pass.
+func Select(run *replay.Run, filter Filter, last int) (Selection, error) {
+	s, err := newSieve(run, filter)
+	if err != nil {
+		return Selection{}, err
+	}
+	from, to, err := s.span()
+	if err == nil && last > 0 {
+		from = s.lastFrom(from, to, last)
+	}
+	return Selection{min(from, to), to, s.passes}, err
+}
+
+// sieve is a Filter in the terms of one run.
 type sieve struct {
 	Filter
 	run    *replay.Run
@@ -85,6 +81,9 @@ func newSieve(run *replay.Run, filter Filter) (*sieve, error) {
 	}
 	if !slices.Contains(s.layers[:], true) {
 		return nil, fmt.Errorf("there is no layer %q; give driver or tensor", s.Layer)
+	}
+	if s.Process != nil && !slices.ContainsFunc(run.Run.Processes, func(p store.Process) bool { return p.ID == *s.Process }) {
+		return nil, fmt.Errorf("the run has no process %d; give a number, not a pid, from `cudaguard dump --by process`", *s.Process)
 	}
 	_, notIndex := strconv.Atoi(s.Device)
 	for id := range s.cards {
@@ -141,4 +140,26 @@ func (s *sieve) span() (from, to uint64, err error) {
 		to, err = s.run.IndexAt(*s.Until)
 	}
 	return from, to, err
+}
+
+// lastFrom is where to begin for just the last n matches. It reads backwards, a window at a time.
+func (s *sieve) lastFrom(from, to uint64, n int) uint64 {
+	const window = 1 << 19
+	for to > from {
+		start := to - min(to-from, window)
+		var matches []uint64
+		for events := range s.run.Events(start, to) { // the caller meets any damage again, and reports it
+			for i := range events {
+				if s.passes(&events[i]) {
+					matches = append(matches, events[i].Index)
+				}
+			}
+		}
+		if len(matches) >= n {
+			return matches[len(matches)-n]
+		}
+		n -= len(matches)
+		to = start
+	}
+	return from
 }

@@ -18,44 +18,34 @@ type HistoryOptions struct {
 	JSON  bool // one object a line
 	Full  bool // with whole call stacks
 	Style text.Style
-	// Progress, if set, is told the Index reached after each batch.
-	Progress func(index uint64)
 }
 
 // History writes the events that match, in order, and returns how many. It goes on past a damaged chunk,
 // and returns that error at the end.
 func History(w io.Writer, run *replay.Run, options HistoryOptions) (count int, err error) {
-	sieve, err := newSieve(run, options.Filter)
+	chosen, err := Select(run, options.Filter, options.Last)
 	if err != nil {
 		return 0, err
-	}
-	from, to, err := sieve.span()
-	if err != nil {
-		return 0, err
-	}
-	if options.Last > 0 {
-		from = sieve.lastFrom(from, to, options.Last)
 	}
 	out := bufio.NewWriterSize(w, 1<<16)
 	rows := newEventRows(run, out, options.Style, options.Full)
-	origins := originWriter{run: run, withStack: options.Full}
+	writeJSON := Lines(out, run, options.Full)
 	timeColumns := max(len(fmt.Sprintf("%.3fs", run.Summary.Time.Seconds())), len("Time"))
 	lead := func(time, op string) string { return fmt.Sprintf("%*s  %-8s", timeColumns, time, op) }
 
 	var damage error
-	for events, err := range run.Events(from, to) {
+	for events, err := range run.Events(chosen.From, chosen.To) {
 		damage = cmp.Or(damage, err)
 		for i := range events {
 			e := &events[i]
-			if !sieve.passes(e) {
+			if !chosen.Passes(e) {
 				continue
 			}
 			count++
 			if options.JSON {
-				if err := origins.write(out, EventOf(run, e), e.Stack); err != nil {
+				if err := writeJSON(EventOf(run, e), e.Stack); err != nil {
 					return count, err
 				}
-				_ = out.WriteByte('\n')
 				continue
 			}
 			if count == 1 {
@@ -71,33 +61,8 @@ func History(w io.Writer, run *replay.Run, options HistoryOptions) (count int, e
 		if err := out.Flush(); err != nil {
 			return count, err
 		}
-		if options.Progress != nil && len(events) > 0 {
-			options.Progress(events[len(events)-1].Index)
-		}
 	}
 	return count, damage
-}
-
-// lastFrom is where to begin for just the last n matches. It reads backwards, a window at a time.
-func (s *sieve) lastFrom(from, to uint64, n int) uint64 {
-	const window = 1 << 19
-	for to > from {
-		start := to - min(to-from, window)
-		var matches []uint64
-		for events := range s.run.Events(start, to) { // the caller meets any damage again, and reports it
-			for i := range events {
-				if s.passes(&events[i]) {
-					matches = append(matches, events[i].Index)
-				}
-			}
-		}
-		if len(matches) >= n {
-			return matches[len(matches)-n]
-		}
-		n -= len(matches)
-		to = start
-	}
-	return from
 }
 
 // describe words an event that is not a request.
@@ -174,4 +139,15 @@ func EventOf(run *replay.Run, e *store.Event) Event {
 	}
 	described.Flags = e.Flags.Names()
 	return described
+}
+
+// Lines returns a function that writes an event as a line of `history --json`.
+func Lines(out *bufio.Writer, run *replay.Run, full bool) func(Event, store.StackID) error {
+	origins := &originWriter{run: run, withStack: full}
+	return func(e Event, stack store.StackID) error {
+		if err := origins.write(out, e, stack); err != nil {
+			return err
+		}
+		return out.WriteByte('\n')
+	}
 }

@@ -20,7 +20,7 @@ const Schema = 1
 type document struct {
 	Schema       int                 `json:"schema"`
 	Run          runJSON             `json:"run"`
-	Moment       momentJSON          `json:"moment"`
+	Moment       Moment              `json:"moment"`
 	Failure      *failureJSON        `json:"failure"`
 	Diagnosis    *diagnose.Diagnosis `json:"diagnosis"`
 	Devices      []deviceJSON        `json:"devices"`
@@ -55,11 +55,17 @@ type runJSON struct {
 	Damaged     bool       `json:"damaged"`
 }
 
-type momentJSON struct {
+// Moment is the `moment` of the JSON.
+type Moment struct {
 	Kind    string  `json:"kind"`
 	Seconds float64 `json:"seconds"`
 	Step    *uint64 `json:"step"`
 	Events  uint64  `json:"events"`
+}
+
+// MomentJSON is a moment as `dump --json` has it.
+func MomentJSON(m replay.Moment) Moment {
+	return Moment{m.Kind, seconds(m.Time), when(m.HasStep, m.Step), m.Index}
 }
 
 // whereJSON says whose a block or a request is.
@@ -190,7 +196,7 @@ func (v *view) document() (*document, error) {
 	run := v.run
 	doc := &document{
 		Schema:       Schema,
-		Moment:       momentJSON{v.moment.Kind, seconds(v.moment.Time), when(v.moment.HasStep, v.moment.Step), v.moment.Index},
+		Moment:       MomentJSON(v.moment),
 		Devices:      []deviceJSON{},
 		OffCard:      v.streams(store.NoCard),
 		Processes:    []processJSON{},
@@ -319,7 +325,7 @@ func (v *view) groupsJSON() ([]groupJSON, error) {
 		case byStream:
 			row.Name = StreamName(v.run, g.process, g.stream)
 		case byProcess:
-			row.Name = v.processName(g.process)
+			row.Name = ProcessName(v.run, g.process)
 		case byDevice:
 			row.Name = CardName(v.run, g.card)
 		}

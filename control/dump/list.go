@@ -40,7 +40,7 @@ func List(w io.Writer, runs []store.Listed, running map[string]bool, style text.
 			host = text.Clip(text.Safe(run.Run.Host), 16)
 		}
 		table.Row(name, run.Run.Started.Local().Format(listTime), text.Duration(length), text.Size(peakUsage(&run.Summary)),
-			result(run, running[run.Run.ID], style), host, briefCommand(run.Run.Command))
+			result(run, running[run.Run.ID], style), host, BriefCommand(run.Run.Command))
 	}
 	return table.Write(w, style)
 }
@@ -82,8 +82,9 @@ func result(listed *store.Listed, running bool, style text.Style) string {
 	return "ended"
 }
 
-// briefCommand drops the folders of the program and of its script, which would fill a narrow column.
-func briefCommand(command []string) string {
+// BriefCommand drops the folders of the program and of its script, which would fill a narrow column. It is
+// safe for a terminal.
+func BriefCommand(command []string) string {
 	command = slices.Clone(command)
 	for i, word := range command[:min(len(command), 2)] {
 		if i == 0 && word != "" || path.IsAbs(word) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/cudaguard/cudaguard/control/replay"
 	"github.com/cudaguard/cudaguard/control/text"
@@ -233,7 +234,7 @@ func (p page) processTable(card store.CardID) {
 		}
 		process := p.run.Process(h.Process)
 		table.Row(text.Size(h.Layers[store.Driver].Live), p.tensorCell(card, h.Layers), overhead,
-			fmt.Sprint(h.Process), strconv.Itoa(process.PID), text.Safe(Rank(process)), briefCommand(process.Command))
+			fmt.Sprint(h.Process), strconv.Itoa(process.PID), text.Safe(Rank(process)), BriefCommand(process.Command))
 	}
 	p.table(table)
 	var bytes uint64
@@ -278,6 +279,10 @@ func (p page) blocks() {
 		p.line("Nothing is alive.")
 		return
 	}
+	ageColumns := len("999 ms")
+	if p.moment.Time >= time.Minute {
+		ageColumns = len("59 min 59 s")
+	}
 	rows := newEventRows(p.run, p.out, p.Style, p.Full)
 	p.line("")
 	rows.heading(text.PadLeft("Age", ageColumns))
@@ -292,6 +297,3 @@ func (p page) blocks() {
 		p.line(p.Style.Dim("Tensors lie inside the blocks of kind `cache`: do not add the two."))
 	}
 }
-
-// ageColumns is the width of "59 min 59 s".
-const ageColumns = 11

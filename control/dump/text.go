@@ -88,22 +88,8 @@ func (p page) request(episode *store.Episode) string {
 	if !sized(e) {
 		what = "a context"
 	}
-	fate := "failed"
-	switch {
-	case e.Op == store.Crossing:
-		fate = "was let through"
-	case e.Flags&store.Refused != 0:
-		fate = "was refused by the quota"
-	}
-	switch {
-	case e.Op == store.Crossing:
-	case episode.Outcome == store.Retried:
-		fate += "; a retry succeeded"
-	case episode.Outcome == store.Caught:
-		fate += "; the program went on"
-	}
 	if len(p.run.Run.Processes) > 1 {
-		what += " by " + p.processName(e.Process)
+		what += " by " + ProcessName(p.run, e.Process)
 	}
 	switch origin := briefOrigin(p.run.Stack(e.Stack)); {
 	case p.run.Site(e.Stack).Backward:
@@ -111,15 +97,24 @@ func (p page) request(episode *store.Episode) string {
 	case e.Stack != store.NoStack:
 		what += ", from " + origin + ","
 	}
-	return fmt.Sprintf("The request for %s %s.", what, fate)
+	return fmt.Sprintf("The request for %s %s.", what, Fate(episode))
 }
 
-func (v *view) processName(id store.ProcessID) string {
-	process := v.run.Process(id)
-	if rank := Rank(process); rank != "" {
-		return fmt.Sprintf("rank %s (pid %d)", text.Safe(rank), process.PID)
+// Fate says what came of a request, as in "The request failed; a retry succeeded".
+func Fate(episode *store.Episode) string {
+	fate := "failed"
+	if episode.Event.Flags&store.Refused != 0 {
+		fate = "was refused by the quota"
 	}
-	return fmt.Sprintf("process %d (pid %d)", id, process.PID)
+	switch {
+	case episode.Event.Op == store.Crossing:
+		return "was let through"
+	case episode.Outcome == store.Retried:
+		return fate + "; a retry succeeded"
+	case episode.Outcome == store.Caught:
+		return fate + "; the program went on"
+	}
+	return fate
 }
 
 // cards gives each card that has been used a section: the one that failed first, then the fullest.

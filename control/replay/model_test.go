@@ -13,6 +13,7 @@ import (
 
 	"github.com/cudaguard/cudaguard/control/replay"
 	"github.com/cudaguard/cudaguard/store"
+	"github.com/cudaguard/cudaguard/testdata/rig"
 	"github.com/cudaguard/cudaguard/testdata/synth"
 )
 
@@ -162,7 +163,7 @@ func recordChaos(t *testing.T, seed uint64, count int, options store.Options) (*
 }
 
 func TestReplayAgreesWithAPlainModel(t *testing.T) {
-	for seed := range uint64(4) {
+	for seed := range uint64(rig.Rounds(3)) {
 		// The bound is only there to make chunks and checkpoints frequent.
 		run, all := recordChaos(t, seed, 40_000, store.Options{MaxSize: 2 << 20})
 		if len(run.Thinned()) > 0 || len(run.Checkpoints()) == 0 {

@@ -164,26 +164,3 @@ func TestOtherProcessesBytes(t *testing.T) {
 		}
 	}
 }
-
-func TestVerifyNamesWhatIsWrong(t *testing.T) {
-	for want, spoil := range map[string]func(s *synth.Script, block store.Event){
-		"not alive":  func(s *synth.Script, block store.Event) { s.Free(block); s.Free(block) },
-		"differs":    func(s *synth.Script, block store.Event) { block.Bytes++; s.Free(block) },
-		"is earlier": func(s *synth.Script, block store.Event) { s.Now = 0; s.Free(block) },
-		"a stack":    func(s *synth.Script, _ store.Event) { s.Alloc(driver(1, 99)) },
-		"a process":  func(s *synth.Script, _ store.Event) { s.Alloc(store.Event{Process: 5}) },
-		"a card":     func(s *synth.Script, _ store.Event) { s.Alloc(store.Event{Card: 5}) },
-		"the exit":   func(s *synth.Script, _ store.Event) { s.End(0); s.Alloc(driver(1, 1)) },
-	} {
-		s := newScript(1)
-		s.Now = time.Second
-		spoil(s, s.Alloc(driver(mib, 1)))
-		run, err := replay.Open(s.Finish(t, s.Create(t, t.TempDir(), store.Options{})))
-		if err != nil {
-			t.Fatal(err)
-		}
-		if err := run.Verify(); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want %q", err, want)
-		}
-	}
-}

@@ -47,6 +47,9 @@ func (r *Recorder) Path() string { return r.writer.Path() }
 // State is the state after the events so far. It moves on with them, and the caller must not move it.
 func (r *Recorder) State() *State { return r.state }
 
+// BoundChunks is for a process that has many Recorders; see store.Writer.BoundChunks.
+func (r *Recorder) BoundChunks(events int) { r.writer.BoundChunks(events) }
+
 // Stack takes a stack before the events that name it. It may be given again, better resolved.
 func (r *Recorder) Stack(id store.StackID, stack store.Stack) { r.writer.AddStack(id, stack) }
 

@@ -2,6 +2,7 @@ package replay
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -23,15 +24,17 @@ func (r *Run) Verify() error {
 		v.stacks[id] = true
 	}
 	r.Samples()
+	var err error
 	for _, check := range []func() error{v.replay, v.episodes, v.steps, v.timeline} {
-		if err := check(); err != nil {
-			return err
+		if err == nil && !r.Damaged {
+			err = check()
 		}
 	}
-	if r.Damaged {
+	// Whatever else is wrong with a damaged run follows from that.
+	if r.Damaged && !errors.Is(err, store.ErrDamaged) {
 		return fmt.Errorf("%s is %w or cut short", r.Path(), store.ErrDamaged)
 	}
-	return nil
+	return err
 }
 
 type verifier struct {
@@ -154,6 +157,15 @@ func addsUp(state *State) error {
 			return fmt.Errorf("at event %d the totals of process %d are not the sums of its blocks", state.Index, h.Process)
 		}
 	}
+	for _, c := range state.Cards() {
+		var usage uint64
+		for _, h := range state.cards[c.Card].holders {
+			usage += h.usage()
+		}
+		if usage != c.Usage {
+			return fmt.Errorf("at event %d the usage of card %d is not the sum of its processes'", state.Index, c.Card)
+		}
+	}
 	for _, stack := range state.stacks {
 		place := fresh.stackOf(fresh.holderOf(stack.Process, stack.Card), stack.Stack, stack.Layer, stack.Framework)
 		if want := &fresh.stacks[place]; stack.LiveBytes != want.LiveBytes || stack.LiveBlocks != want.LiveBlocks {
@@ -166,6 +178,9 @@ func addsUp(state *State) error {
 func sameLive(a, b [2]store.Tally) bool { return a[0].Live == b[0].Live && a[1].Live == b[1].Live }
 
 func (v *verifier) episodes() error {
+	if v.Summary.OutOfMemory != (v.Final() != nil) {
+		return errors.New("the summary and the failures disagree on whether the job died of memory")
+	}
 	kept := slices.Concat(v.Failures, v.Crossings)
 	slices.SortFunc(kept, func(a, b store.Episode) int { return cmp.Compare(a.Event.Index, b.Event.Index) })
 	for len(kept) > 0 {

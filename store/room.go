@@ -1,0 +1,154 @@
+package store
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+)
+
+// A file is thinned when this much of its bound is in use, and down to that much. In per cent.
+const thinFrom, thinTo, thinAtLatest = 85, 70, 95
+
+// compactionSlack allows for the few free pages that even a compacted file has.
+const compactionSlack = 8 * pageBytes
+
+// write commits records, and keeps the file within its bound and within the disk.
+func (c *committer) write(path string, records batch, keep pins) error {
+	// The clock orders commits even across a compaction, which starts bbolt's own count again.
+	now := uint64(time.Now().UnixNano())
+	for _, r := range records {
+		r.commit = now
+	}
+	var size, used uint64
+	// On a full disk the file has to make do with its own pages, unless it is too small to be worth that.
+	cramped := func(err error) bool { return isFull(err) && size > MinRunSize }
+	err := withFile(path, writing, func(f file) error {
+		commit := func(tx *bolt.Tx) error { return putAll(tx, records.sorted()) }
+		err := f.Update(commit)
+		if size, used = f.sizes(); cramped(err) && f.thin(keep, used/2) == nil {
+			err = f.Update(commit)
+			size, used = f.sizes()
+		}
+		if err == nil && used > max(c.thinAt, c.maxSize/100*thinFrom) && f.thin(keep, c.maxSize/100*thinTo) == nil {
+			// What must be kept may be more than the bound, and then there is no point in trying again soon.
+			size, used = f.sizes()
+			if c.thinAt = used + used/8; used <= c.maxSize/100*thinAtLatest {
+				c.thinAt = min(c.thinAt, c.maxSize/100*thinAtLatest)
+			}
+		}
+		return err
+	})
+	// bbolt needs unbroken runs of free pages, even to delete. A new file needs only a little room.
+	if cramped(err) && rewrite(path, records, keep, min(size/3, maxBacklog)) == nil {
+		return nil
+	}
+	if err != nil || size <= c.maxSize {
+		return err
+	}
+	fits := used+compactionSlack <= c.maxSize
+	if fits || size > used+used/8 {
+		_ = compact(path) // the commit stands either way
+	}
+	if !fits {
+		c.warnOnce(&c.warnedSize, fmt.Errorf("%s has outgrown --max-size: the live set, the stacks and the processes are never thinned", path))
+	}
+	return nil
+}
+
+// sizes returns the size of the file, and how much of that is in use.
+func (f file) sizes() (size, used uint64) {
+	// bbolt brings its count of free pages up to date only at the end of a writing transaction.
+	if tx, err := f.Begin(true); err == nil {
+		size = uint64(tx.Size())
+		_ = tx.Rollback()
+	}
+	stats := f.Stats()
+	used = size - min(size, uint64(stats.FreePageN+stats.PendingPageN)*pageBytes)
+	return size + pageBytes, used
+}
+
+// isFull also reads the text, since bbolt does not wrap the error of growing a file.
+func isFull(err error) bool {
+	full := []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG}
+	return err != nil && slices.ContainsFunc(full, func(e syscall.Errno) bool { return strings.Contains(err.Error(), e.Error()) })
+}
+
+// tidy gives back the free pages of a finished run, unless copying it would keep the user waiting.
+func tidy(path string) {
+	var size, used uint64
+	_ = withFile(path, writing, func(f file) error {
+		size, used = f.sizes()
+		return nil
+	})
+	if size < 32<<20 && size > used+max(used/16, compactionSlack) {
+		_ = compact(path)
+	}
+}
+
+// compact replaces a file by one with no free pages.
+func compact(path string) error { return rewrite(path, nil, pins{}, Unlimited) }
+
+// rewrite replaces a file by one that has its records and the changes, with chunks and checkpoints thinned
+// to a budget.
+func rewrite(path string, changes batch, keep pins, budget uint64) error {
+	copyRecords := func(to *filler) error {
+		return withFile(path, reading, func(from file) error {
+			return from.View(func(tx *bolt.Tx) error {
+				all, err := from.labelsWith(tx, changes)
+				if err != nil {
+					return err
+				}
+				all.thin(keep, budget)
+				return from.copyTo(to, tx, all.sorted())
+			})
+		})
+	}
+	return publish(path, func(draft string) error { return fillFile(draft, copyRecords) }, os.Rename)
+}
+
+// labelsWith lists the records that the file would have after the changes.
+func (f file) labelsWith(tx *bolt.Tx, changes batch) (batch, error) {
+	all := batch{}
+	for which := range buckets {
+		labels, err := f.labels(tx, which)
+		if err != nil {
+			return nil, err
+		}
+		for _, label := range labels {
+			all[label.key] = label
+		}
+	}
+	for k, change := range changes {
+		if all[k] = change; change.payload == nil {
+			delete(all, k)
+		}
+	}
+	return all, nil
+}
+
+func (f file) copyTo(to *filler, tx *bolt.Tx, records []*record) (err error) {
+	for i, r := range records {
+		if r.payload == nil {
+			if r, err = get(tx, r.key); err != nil {
+				return err
+			}
+		}
+		err = to.add(r)
+		// What every view needs goes first, where a download that was cut short still has it.
+		if err == nil && r.key.bucket <= stackBucket && i+1 < len(records) && records[i+1].key.bucket != r.key.bucket {
+			err = to.flush()
+		}
+		if err != nil {
+			return err
+		}
+		if len(to.records) == 0 {
+			f.forget()
+		}
+	}
+	return nil
+}
