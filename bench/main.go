@@ -27,6 +27,8 @@ var groups = []group{
 	{"start", measureStart},
 	{"exec", measureExec},
 	{"intake", measureIntake},
+	{"size", measureSize},
+	{"dump", measureDump},
 	{"serve", measureServe},
 	{"ranks", measureRanks},
 	{"page", measurePage},

@@ -48,12 +48,16 @@ func refuse(script *testscript.TestScript, _ bool, args []string) {
 	}
 }
 
-// damage is `damage FILE BUCKET`: it flips a bit in the payload of that bucket's last record.
+// damage is `damage FILE BUCKET`: it flips a bit in the payload of each of that bucket's records.
 func damage(script *testscript.TestScript, _ bool, args []string) {
 	const labelBytes = 58
 	content := []byte(script.ReadFile(args[0]))
 	bucket, err := strconv.Atoi(args[1])
 	script.Check(err)
-	content[bytes.LastIndex(content, append([]byte("\x89CGR\x01"), byte(bucket)))+labelBytes+8] ^= 1
+	for at := range content {
+		if bytes.HasPrefix(content[at:], append([]byte("\x89CGR\x01"), byte(bucket))) {
+			content[at+labelBytes+8] ^= 1
+		}
+	}
 	script.Check(os.WriteFile(script.MkAbs(args[0]), content, 0o600))
 }
