@@ -51,7 +51,11 @@ func openRun(c *cli.Context) (*collect.Opened, error) {
 	if name == "" && strings.EqualFold(c.String("at"), replay.AtNow) {
 		name = collect.Newest(dir) // which may not have used a card yet, and so have no file
 	}
-	return collect.Open(dir, name)
+	run, err := collect.Open(dir, name)
+	if err == nil && run.Name == "" {
+		run.Name = run.Path // the latest file has been renamed, so its id would not find it
+	}
+	return run, err
 }
 
 func dumpRun(c *cli.Context) error {
