@@ -1,7 +1,6 @@
 package main
 
 import (
-	"flag"
 	"fmt"
 	"io"
 	"strings"
@@ -12,8 +11,6 @@ import (
 	"github.com/cudaguard/cudaguard/testdata/rig"
 	"github.com/cudaguard/cudaguard/testdata/synth"
 )
-
-var longRunEvents = flag.Uint64("events", 100_000_000, "how many events a long run has")
 
 // measureSize counts the whole file: stacks, steps, checkpoints and bbolt's own pages too.
 func measureSize(b *bench) {
@@ -44,7 +41,7 @@ func measureDump(b *bench) {
 	m := b.machine()
 	var resident sample
 	dump := func(events uint64) contender {
-		path := synth.Training{Events: events, Vary: true, OOM: true}.Record(b, b.TempDir())
+		path := b.trainingRun(events)
 		return func() float64 {
 			cmd := m.Command(rig.Binary(b), "dump", "--json", path)
 			out, err := cmd.StdoutPipe()
@@ -67,7 +64,7 @@ func measureDump(b *bench) {
 			return took
 		}
 	}
-	long, short := *longRunEvents, *longRunEvents/10
+	long, short := *longEvents, *longEvents/10
 	seconds := b.interleave(dump(long), dump(short))
 	b.report(row{
 		what: fmt.Sprintf("dump with diagnosis, of %s", text.Plural(long, "event")), baseline: "a made-up training run",
