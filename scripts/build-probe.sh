@@ -18,6 +18,8 @@ read -ra compiler <<<"${CC:-cc}"
 exported_functions "$toolkit/lib/stubs/libcuda.so" | sed 's/.*/void &(void) {}/' |
     "${compiler[@]}" -x c - -fPIC -shared -Wl,-soname,libcuda.so.1 -o "$stub/libcuda.so"
 
-# Bound lazily, it also runs on a driver that lacks some of what gorgonia.org/cu names.
-CGO_ENABLED=1 CGO_CFLAGS="-O2 -Wno-deprecated-declarations '-I$toolkit/include'" CGO_LDFLAGS="'-L$stub' -Wl,-z,lazy" \
+# Bound lazily, it also runs on a driver that lacks some of what gorgonia.org/cu names. That package also asks
+# for -I/usr/include, which must not come before a sysroot's headers.
+CGO_ENABLED=1 CGO_CFLAGS="-O2 -Wno-deprecated-declarations '-I$toolkit/include' -idirafter /usr/include" \
+    CGO_LDFLAGS="'-L$stub' -Wl,-z,lazy" \
     go build -tags cuda "$@" -o "$output" ./cmd/cudaguard/cudaguard-probe
