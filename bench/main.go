@@ -32,6 +32,7 @@ var groups = []group{
 	{"serve", measureServe},
 	{"ranks", measureRanks},
 	{"page", measurePage},
+	{"export", measureExport},
 }
 
 func main() {

@@ -148,8 +148,8 @@ func (x *exporter) events(from, to uint64) iter.Seq[*store.Event] {
 					return
 				}
 			}
-			if x.Progress != nil && len(batch) > 0 {
-				x.Progress(float64(before+batch[len(batch)-1].Index+1-from) / float64(max(x.toRead, 1)))
+			if x.Progress != nil && x.toRead > 0 && len(batch) > 0 {
+				x.Progress(float64(before+batch[len(batch)-1].Index+1-from) / float64(x.toRead))
 			}
 		}
 	}

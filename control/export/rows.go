@@ -1,6 +1,7 @@
 package export
 
 import (
+	"iter"
 	"slices"
 	"strconv"
 	"strings"
@@ -47,9 +48,12 @@ func (x *exporter) rows(write func(dump.Event, store.StackID) error) error {
 	return nil
 }
 
-func pointersTo(events []store.Event) func(func(*store.Event) bool) {
+func pointersTo(events []store.Event) iter.Seq[*store.Event] {
 	return func(yield func(*store.Event) bool) {
-		for i := 0; i < len(events) && yield(&events[i]); i++ {
+		for i := range events {
+			if !yield(&events[i]) {
+				return
+			}
 		}
 	}
 }

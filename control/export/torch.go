@@ -38,7 +38,7 @@ func writeTorch(x *exporter) error {
 		return err
 	}
 	before := x.traceStart(moment, state)
-	x.toRead = (moment.Index - before.Index) * uint64(len(layouts))
+	x.read, x.toRead = 0, (moment.Index - before.Index) * uint64(len(layouts))
 	s := &snapshot{x, pickler{out: x.out}}
 	s.document(func() {
 		s.dict(func() {
@@ -110,15 +110,15 @@ func (x *exporter) traceStart(moment replay.Moment, state *replay.State) *replay
 			from = min(max(from, thinned.End), moment.Index)
 		}
 	}
-	if x.run.Run.LostEvents > 0 || x.run.Damaged {
-		next := from
-		for e := range x.events(from, moment.Index) {
-			if e.Op == store.Gap || e.Flags&store.Restored != 0 || e.Index != next {
-				from = e.Index + 1
-			}
-			next = e.Index + 1
+	next := from
+	for e := range x.events(from, moment.Index) {
+		if e.Op == store.Gap || e.Flags&store.Restored != 0 || e.Index != next {
+			from = e.Index + 1
 		}
-		x.read = 0
+		next = e.Index + 1
+	}
+	if next < moment.Index {
+		from = moment.Index
 	}
 	before := cmp.Or(x.enter(from, moment.Index), state)
 	if before.Index > 0 {

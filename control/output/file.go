@@ -18,8 +18,13 @@ import (
 	"github.com/cudaguard/cudaguard/store"
 )
 
-// ErrInterrupted is the cause of a context that a signal has ended.
-var ErrInterrupted = errors.New("interrupted")
+// ErrInterrupted says that a signal ended the work. It carries the exit status that shells expect of that.
+var ErrInterrupted error = interrupted{}
+
+type interrupted struct{}
+
+func (interrupted) Error() string { return "interrupted" }
+func (interrupted) ExitCode() int { return 128 + int(syscall.SIGINT) }
 
 // File has `write` fill a draft, which takes the place of the file at path once it is whole. A signal
 // that would have ended the program ends write's context instead, so that the draft can be removed.
