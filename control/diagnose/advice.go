@@ -147,6 +147,8 @@ func (f *facts) uselessRemedies(reason *finding) []string {
 	useless := []string{"empty_cache() (PyTorch tried it)"}
 	switch {
 	case f.cache.Expandable || f.Run.Process(f.process.ID).Tensors != "reported" || reason.cause == TooLarge:
+	case f.room.idle == 0:
+		useless = append(useless, "expandable_segments (nothing is idle)")
 	case f.atLeast > f.room.capacity():
 		useless = append(useless, fmt.Sprintf("expandable_segments (only %s is idle)", size(f.room.idle)))
 	case reason.cause == Growth || f.deficit() > 0:

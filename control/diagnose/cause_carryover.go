@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/cudaguard/cudaguard/control/roles"
+	"github.com/cudaguard/cudaguard/store"
 )
 
 // What each kind of leftover is called, and how to be rid of it. The verbs take its size and its line.
@@ -23,6 +24,10 @@ var leftoverWords = [leftovers]struct{ summary, fix string }{
 	secondCopy: {
 		"A second copy of the weights (%[1]s) is alive, such as a checkpoint that was loaded onto the card.",
 		"If the copy from %[2]s is a checkpoint, load it with map_location=\"cpu\", or del it after load_state_dict.",
+	},
+	earlierRun: {
+		"The model has been run once already, and what that run saved for a backward pass (%[1]s) is still alive.",
+		"If the run at %[2]s is no part of this step's loss, put it under torch.no_grad(), or del its result.",
 	},
 	failedTry: {
 		"An attempt that had already run out of memory still holds %[1]s.",
@@ -57,6 +62,14 @@ func findCarryOver(f *facts) *finding {
 	words := leftoverWords[kind]
 	say := func(format string) string {
 		return fmt.Sprintf(format+"%.0[1]s%.0[2]s%.0[3]s", size(roles.Total(blocks)), line(seen.sites, "the step"), f.unit())
+	}
+	switch {
+	case kind == earlierRun:
+		// Two runs on inputs of one size may as well be two views in one loss.
+		seen.decisive = seen.decisive && !f.changes.runsAlike
+		seen.aside = fmt.Sprintf("%s is from an earlier run of the model", size(bytes))
+	case kind == lastStep && blocks[0].Layer == store.Driver:
+		words.fix = "Free what %[2]s allocated before it allocates again, or reuse it."
 	}
 	seen.summary = say(words.summary)
 	seen.advice = []Advice{{Text: say(words.fix), SavesBytes: saves(bytes)}}

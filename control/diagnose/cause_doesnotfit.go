@@ -23,6 +23,9 @@ func findDoesNotFit(f *facts) *finding {
 		evidence:     []string{f.plainRequest()},
 		batchMatters: true,
 	}
+	if f.matters(f.changes.carriedBytes(), 5) {
+		seen.confidence = Medium
+	}
 	guilty := f.asked()
 	if now.fixed > now.perBatch {
 		guilty = append(f.live, f.wanted)
@@ -30,6 +33,9 @@ func findDoesNotFit(f *facts) *finding {
 	seen.sites = f.sitesOf(guilty)
 
 	switch there := size(f.room.capacity()); {
+	case f.failure.Flags&store.Context != 0:
+		seen.summary = fmt.Sprintf("A CUDA context takes about %s, and only %s was to be had.", size(f.request), size(f.room.spare))
+		seen.batchMatters = false
 	case len(f.peers) > 0:
 		seen.summary = fmt.Sprintf("The steps only just fitted in %s, and this one is a little larger than any before.", there)
 	case f.Is(f.wanted, steps.Building):

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/cudaguard/cudaguard/control/roles"
+	"github.com/cudaguard/cudaguard/control/steps"
 	"github.com/cudaguard/cudaguard/store"
 )
 
@@ -79,7 +80,9 @@ func findStarvedLibrary(f *facts) *finding {
 
 // rivalBlocks returns what other allocators hold, and whether it is certain that they are others.
 func (f *facts) rivalBlocks() (blocks []*store.Event, clear bool) {
-	steady := roles.Where(f.live, func(b *store.Event) bool { return !f.growth.stacks[b.Stack] })
+	steady := roles.Where(f.live, func(b *store.Event) bool {
+		return !f.growth.stacks[b.Stack] && (b.Stack != f.wanted.Stack || f.Is(b, steps.Blind))
+	})
 	if f.Run.Process(f.process.ID).Tensors != "" {
 		return roles.Where(steady, func(b *store.Event) bool { return b.Layer != f.failure.Layer }), f.failure.Layer == store.Tensor
 	}
@@ -105,13 +108,13 @@ func (f *facts) libraryOf(e *store.Event) string {
 	return module
 }
 
-// isShareOfFree reports whether a block is a round percentage of the card, or of what was free, and no
+// isShareOfFree reports whether a block is a multiple of 5% of the card, or of what was free, and no
 // round size: it was sized from the card, as a pool is, and not from any data.
 func (f *facts) isShareOfFree(block *store.Event) bool {
 	before := roles.Total(roles.Where(f.live, func(b *store.Event) bool { return b.Birth < block.Birth }))
 	for _, whole := range []uint64{f.room.total, less(f.room.limit, f.room.context+f.room.others+before)} {
 		share := 100 * ratio(block.Bytes, whole)
-		if math.Abs(share-math.Round(share)) < 0.03 && block.Bytes%(64<<20) != 0 {
+		if math.Abs(share-5*math.Round(share/5)) < 0.03 && block.Bytes%(64<<20) != 0 {
 			return true
 		}
 	}

@@ -15,7 +15,7 @@ func findTooLarge(f *facts) *finding {
 	if f.room.capped {
 		whole = f.room.alone()
 	}
-	if f.request <= whole || f.outlier.isSpike && f.request < absurd {
+	if f.request <= whole || f.failure.Flags&store.Context != 0 || f.outlier.isSpike && f.request < absurd {
 		return nil
 	}
 	seen := &finding{

@@ -17,15 +17,17 @@ const (
 	earlierPhase                 // what another loop left
 	earlierModel                 // a model, where another has been built since
 	secondCopy                   // a copy of the weights from the set-up
+	earlierRun                   // what a whole forward pass saved, before the first step ran the model again
 	failedTry                    // what an attempt that ran out of memory had made
 	leftovers
 )
 
 // changes is what the process holds that it did not when a step like this one last fitted, growth aside.
 type changes struct {
-	witness *store.Step // that step, if there was one
-	carried [leftovers][]*store.Event
-	state   []*store.Event // there to stay
+	witness   *store.Step // that step, if there was one
+	carried   [leftovers][]*store.Event
+	runsAlike bool           // the earlier run had an input of this one's size
+	state     []*store.Event // there to stay
 	// retained is what this step's sites keep beyond their usual, although they ask for no more.
 	retained      []*store.Event
 	retainedBytes uint64
@@ -39,6 +41,9 @@ func (f *facts) measureChanges() changes {
 	c.carried[failedTry] = f.leftByFailedTry()
 	c.carried[secondCopy] = f.secondCopy()
 	c.carried[earlierModel] = f.earlierModel()
+	if len(c.carried[failedTry]) == 0 {
+		c.carried[earlierRun], c.runsAlike = f.earlierRun()
+	}
 	taken := map[uint64]bool{}
 	for _, block := range slices.Concat(c.carried[:]...) {
 		taken[block.Birth] = true
@@ -69,13 +74,19 @@ func (f *facts) measureChanges() changes {
 // witness returns the latest earlier step that was about as large as this one, or else the largest.
 func (f *facts) witness() *store.Step {
 	var largest *store.Step
+	var most uint64
 	for i := len(f.peers) - 1; i >= 0; i-- {
 		peer := &f.peers[i]
 		if ratio(peer.On(f.card).Allocated, f.profile.allocates) >= 0.95 {
 			return peer
 		}
-		if largest == nil || peer.On(f.card).Allocated > largest.On(f.card).Allocated {
-			largest = peer
+		// What a step allocated and left behind, as the first does the optimizer's state, is not its size.
+		size := peer.On(f.card).Allocated
+		if i+1 < len(f.peers) {
+			size = less(size, less(f.peers[i+1].On(f.card).Floor, peer.On(f.card).Floor))
+		}
+		if largest == nil || size > most {
+			largest, most = peer, size
 		}
 	}
 	return largest
@@ -232,9 +243,19 @@ func (f *facts) callsOfModel(e *store.Event) []store.Frame {
 // addNewWork adds what this step holds from sites that no earlier one ran, and from sites whose blocks
 // now live longer, as those of layers that were frozen do.
 func (f *facts) addNewWork(c *changes) {
+	ran := map[store.Site]bool{}
+	for stack, habit := range f.habits {
+		if len(habit.earlier) > 0 {
+			ran[f.Run.Site(stack)] = true
+		}
+	}
 	for _, blocks := range byStack(f.asked()) {
 		habit := f.habit(blocks[0])
 		switch held := roles.Total(blocks); {
+		case f.isNew(blocks[0], f.step.First) && f.Is(blocks[0], steps.InModule) && blocks[0].Flags&store.Grad != 0 && ran[f.Run.Site(blocks[0].Stack)]:
+			// Frozen layers take shorter paths through PyTorch.
+			c.retained = append(c.retained, blocks...)
+			c.retainedBytes += held
 		case f.isNew(blocks[0], f.step.First):
 			c.state = append(c.state, blocks...)
 		case held <= habit.usual(peakHeld)*5/4:

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/cudaguard/cudaguard/control/roles"
+	"github.com/cudaguard/cudaguard/control/steps"
 	"github.com/cudaguard/cudaguard/store"
 )
 
@@ -44,13 +45,19 @@ func (f *facts) modelWeights() []*store.Event {
 // backward pass.
 func (f *facts) restOfForward(events []store.Event) (bytes uint64, known bool) {
 	weights := roles.Sizes(f.modelWeights())
-	done := f.progress(events, weights)
+	done := f.progress(append(f.requestsIn(events), f.wanted), weights)
 	layers := layersOf(weights, done.embeddings)
 	if done.layers == 0 || len(layers) == 0 {
 		return 0, false
 	}
+	if earlier, _ := f.earlierRun(); len(earlier) > 0 {
+		layers = slices.Repeat(layers, (done.layers+len(layers)-1)/len(layers))
+	}
+	// The inputs, which come before the first module, are not made again by each layer.
+	asked := f.asked()
+	asked = asked[max(slices.IndexFunc(asked, func(b *store.Event) bool { return f.Is(b, steps.InModule) }), 0):]
 	var kept, largest uint64
-	for _, block := range f.asked() {
+	for _, block := range asked {
 		if f.roles.Of(block) != roles.Weights {
 			kept += block.Bytes
 			largest = max(largest, block.Bytes)
@@ -72,12 +79,29 @@ func (f *facts) restOfForward(events []store.Event) (bytes uint64, known bool) {
 	return uint64(min(float64(kept)*sum(rest)/sum(sizes[:done.layers])+overlap, absurd)), true
 }
 
+// earlierRun returns what is left of a pass through every layer, if another line has since begun a second
+// in the first step. It also reports whether the two began with outputs of one size.
+func (f *facts) earlierRun() (saved []*store.Event, alike bool) {
+	if len(f.peers) > 0 || f.step.Passes > 0 || !f.Is(f.wanted, steps.InModule) {
+		return nil, false
+	}
+	inModel := roles.Where(f.requests(), func(e *store.Event) bool { return f.Is(e, steps.InModule) })
+	second := inModel[slices.IndexFunc(inModel, func(e *store.Event) bool { return slices.Equal(f.callsOfModel(e), f.callsOfModel(f.wanted)) })]
+	weights := roles.Sizes(f.modelWeights())
+	done := f.progress(f.requestsIn(f.process.Between(f.step.First, second.Birth)), weights)
+	if second == inModel[0] || done.layers < len(layersOf(weights, done.embeddings)) {
+		return nil, false
+	}
+	saved = roles.Where(f.fresh, func(b *store.Event) bool { return b.Birth < second.Birth && f.Is(b, steps.InModule) })
+	return saved, roles.SameSize(inModel[0].Bytes, second.Bytes)
+}
+
 // isUnrolled reports whether the forward pass has been through its layers many times, as over the time
 // steps of a sequence. Nothing says how many are to come.
 func (f *facts) isUnrolled(events []store.Event) bool {
 	const several = 4
 	weights := roles.Sizes(f.modelWeights())
-	done := f.progress(events, weights)
+	done := f.progress(append(f.requestsIn(events), f.wanted), weights)
 	return len(weights) > 0 && done.layers > several*len(weights)
 }
 
@@ -160,7 +184,7 @@ func outputSizes(layers []layer, convolutions []uint64) []float64 {
 }
 
 // progress counts the layers with weights that have run, by the kinds of module in the stacks.
-func (f *facts) progress(events []store.Event, weights []uint64) progress {
+func (f *facts) progress(requests []*store.Event, weights []uint64) progress {
 	alive := map[uint64]bool{}
 	for _, block := range f.asked() {
 		alive[block.Birth] = true
@@ -171,7 +195,6 @@ func (f *facts) progress(events []store.Event, weights []uint64) progress {
 	}
 	slices.Sort(halves)
 
-	requests := append(f.requestsIn(events), f.wanted)
 	var done progress
 	for len(requests) > 0 {
 		class, chained := f.moduleOf(requests[0])

@@ -25,10 +25,14 @@ type growth struct {
 func (h *holding) measureGrowth() growth {
 	g := growth{stacks: map[store.StackID]bool{}, since: h.step.First, began: h.State.Time}
 	held := roles.Where(h.old, h.mayAccumulate)
-	h.addAccumulated(&g, roles.Where(held, func(b *store.Event) bool { return !h.Is(b, steps.Optimizer) }))
-	// An optimizer's state comes in instalments as layers are unfrozen. It leaks only if models do.
+	// Gradients and an optimizer's state come in instalments as layers are unfrozen. They leak only if models do.
+	hasWeights := h.bytesOf(roles.Weights) > 0
+	isState := func(b *store.Event) bool {
+		return h.Is(b, steps.Optimizer) || hasWeights && h.roles.Of(b) == roles.Gradients
+	}
+	h.addAccumulated(&g, roles.Where(held, func(b *store.Event) bool { return !isState(b) }))
 	if slices.ContainsFunc(g.blocks, func(b *store.Event) bool { return h.Is(b, steps.Building) }) {
-		h.addAccumulated(&g, roles.Where(held, func(b *store.Event) bool { return h.Is(b, steps.Optimizer) }))
+		h.addAccumulated(&g, roles.Where(held, isState))
 	}
 	for _, blocks := range byStack(slices.Concat(held, h.asked())) {
 		habit := h.habit(blocks[0])

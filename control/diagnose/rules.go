@@ -3,6 +3,7 @@ package diagnose
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/cudaguard/cudaguard/control/replay"
 	"github.com/cudaguard/cudaguard/store"
@@ -58,16 +59,34 @@ func Diagnose(run *replay.Run, at replay.Moment) (*Diagnosis, error) {
 	}
 	var d *Diagnosis
 	var err error
-	if episode == nil {
-		d, err = withoutFailure(run)
-	} else {
+	switch crossing := fatalCrossing(run); {
+	case episode != nil:
 		d, err = explain(run, episode)
+	case crossing != nil:
+		if d, err = explain(run, crossing); err == nil {
+			d.Headline += "; it then ended by " + run.Run.Signal
+		}
+	default:
+		d, err = withoutFailure(run)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("diagnose run %s: %w", run.Run.ID, err)
 	}
 	d.fillLists()
 	return d, nil
+}
+
+// fatalCrossing returns the request that took the job past its quota, if a signal ended the job at once:
+// it was the quota's, and the job had no handler for it.
+func fatalCrossing(run *replay.Run) *store.Episode {
+	const atOnce = 5 * time.Second
+	if len(run.Crossings) == 0 || run.Run.Signal == "" || run.Run.HostOOMKill {
+		return nil
+	}
+	if last := &run.Crossings[len(run.Crossings)-1]; run.Summary.Time-last.Event.Time < atOnce {
+		return last
+	}
+	return nil
 }
 
 func explain(run *replay.Run, episode *store.Episode) (*Diagnosis, error) {
@@ -154,7 +173,9 @@ func (d *Diagnosis) noteOthers(verdict, reason *finding, found []*finding) (reme
 		d.Contributing = append(d.Contributing, reason.cause)
 	}
 	for _, other := range found {
-		if other == verdict || other == reason {
+		// Two rules may have seen the same memory.
+		same := len(other.sites) > 0 && len(reason.sites) > 0 && other.sites[0] == reason.sites[0] && other.bytes == reason.bytes
+		if other == verdict || other == reason || same {
 			continue
 		}
 		if other.aside == "" {

@@ -130,12 +130,19 @@ func (h *holding) at(e *store.Event, separator string) string {
 	return ""
 }
 
+func (f *facts) theRequest() string {
+	if f.failure.Op == store.Crossing {
+		return "The request that went over"
+	}
+	return "The request that failed"
+}
+
 func (f *facts) innocentRequest() string {
-	return fmt.Sprintf("The request that failed (%s) was an ordinary one.", f.failedRequest())
+	return fmt.Sprintf("%s (%s) was an ordinary one.", f.theRequest(), f.failedRequest())
 }
 
 func (f *facts) plainRequest() string {
-	return fmt.Sprintf("The request that failed: %s.", f.failedRequest())
+	return fmt.Sprintf("%s: %s.", f.theRequest(), f.failedRequest())
 }
 
 // line names a site for advice, as "train.py:21".

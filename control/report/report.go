@@ -164,8 +164,12 @@ func (p *page) trend(trend *diagnose.Trend) {
 	for _, bytes := range trend.Bytes {
 		line.WriteRune(levels[int(float64(bytes)/float64(top)*float64(len(levels)-1)+0.5)])
 	}
-	fmt.Fprintf(p, "%s%s per step  %s  %s → %s\n", indent, trend.Of, line.String(),
-		text.Size(trend.Bytes[0]), text.Size(trend.Bytes[len(trend.Bytes)-1]))
+	lead := indent + trend.Of + " per step  " + line.String()
+	ends := indent + text.Size(trend.Bytes[0]) + " → " + text.Size(trend.Bytes[len(trend.Bytes)-1])
+	if text.Width(lead+ends) > p.Style.Width() {
+		lead += "\n"
+	}
+	p.WriteString(lead + ends + "\n")
 }
 
 // ledger folds the entries that are too small to draw into one, so that it still adds up.

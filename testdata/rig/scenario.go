@@ -23,6 +23,9 @@ type Scenario struct {
 	Thread int
 	Source string
 
+	Fills    bool // it is healthy, but fills much of the card as a leak would before it levels off
+	Threaded bool // other threads allocate while its request fails
+
 	Dir string `json:"-"` // where its files are
 }
 
