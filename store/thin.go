@@ -17,9 +17,10 @@ type stretch struct {
 	checkpoint *record // nil for the first
 	chunks     []*record
 	worth      worth
+	distance   uint64 // in events, from the start or to a moment that it leads up to; 0 if it is ordinary
 }
 
-// worth says how late a stretch is thinned. Among equals the oldest goes first.
+// worth says how late a stretch is thinned. Among equals the most distant goes first, then the oldest.
 type worth int
 
 const (
@@ -84,6 +85,16 @@ func (p *pins) worthOf(s Span) worth {
 	return ordinary
 }
 
+func (p *pins) distanceOf(s Span) uint64 {
+	distance := s.First
+	for _, m := range append([]Mark{{Index: p.peak}}, p.chief...) {
+		if m.Index >= s.First {
+			distance = min(distance, m.Index-min(m.Index, s.End))
+		}
+	}
+	return distance
+}
+
 func stretchesOf(chunks, checkpoints []*record, keep pins) []*stretch {
 	all := []*stretch{{}}
 	for _, checkpoint := range checkpoints {
@@ -99,7 +110,9 @@ func stretchesOf(chunks, checkpoints []*record, keep pins) []*stretch {
 			s.chunks = append(s.chunks, chunks[0])
 			s.End, s.Until = chunks[0].key.major+chunks[0].count, fromMillis(chunks[0].last)
 		}
-		s.worth = keep.worthOf(s.Span)
+		if s.worth = keep.worthOf(s.Span); s.worth != ordinary {
+			s.distance = keep.distanceOf(s.Span)
+		}
 	}
 	return all
 }
@@ -126,7 +139,9 @@ func chooseThinning(chunks, checkpoints []*record, keep pins, budget uint64) (dr
 			bare, bareBytes = append(bare, s), bareBytes+bytesOf(s.checkpoint)
 		}
 	}
-	slices.SortStableFunc(whole, func(a, b *stretch) int { return cmp.Compare(a.worth, b.worth) })
+	slices.SortStableFunc(whole, func(a, b *stretch) int {
+		return cmp.Or(cmp.Compare(a.worth, b.worth), cmp.Compare(b.distance, a.distance))
+	})
 	for _, s := range whole {
 		if wholeBytes+min(bareBytes, budget/4) <= budget || s.worth == essential {
 			break

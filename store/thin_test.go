@@ -130,6 +130,24 @@ func TestThinningSparesAPeakAndFailuresLongPast(t *testing.T) {
 	}
 }
 
+func TestThinningSparesWhatLedToAFailureLongPast(t *testing.T) {
+	const failedAt = 100_000
+	s, r := synth.New(2, 1), rand.New(rand.NewPCG(1, 0))
+	recorder := s.Create(t, t.TempDir(), store.Options{MaxSize: store.MinRunSize})
+	for s.Count < 3*failedAt {
+		if noise(s, r, 10_000); s.Count == failedAt {
+			s.Fail(store.Event{Bytes: 9 * synth.GiB})
+		}
+		commitWithin(t, store.MinRunSize, s, recorder)
+	}
+	run := synth.Open(t, s.Finish(t, recorder))
+	for index, want := range map[uint64]bool{10_000: true, failedAt / 2: false, failedAt - 10_000: true, failedAt + 20_000: false} {
+		if reachable(run, fmt.Sprint("event:", index)) != want {
+			t.Errorf("event %d should be kept: %v, but %v were thinned", index, want, run.Thinned())
+		}
+	}
+}
+
 func TestALiveSetLargerThanTheBoundIsKeptAndSaid(t *testing.T) {
 	const blocks = 120_000
 	var warnings []error
