@@ -102,6 +102,8 @@ func (j *job) open(path string) *cgo.Segment {
 
 // run keeps trying for as long as the store fails. The segments wait, and the limits hold meanwhile.
 func (j *job) run(ctx context.Context) {
+	j.running.Add(1)
+	defer j.running.Add(-1)
 	defer j.end()
 	j.admit()
 	j.identify()
@@ -164,6 +166,11 @@ func (j *job) record(ctx context.Context) error {
 	}
 	j.log = j.Log.With("run", j.claim.Run.ID)
 	collector, err := collect.New(j.claim, collect.Options{Monitor: j.monitor, Warn: j.warner()})
+	if path := store.Path(j.Store, j.claim.Run.ID); err != nil && finished(path) {
+		j.conclude(path) // the last serve was killed just before it would have
+		j.claim = nil
+		return j.record(ctx)
+	}
 	if err != nil {
 		// If the run's file can never be carried on, what the rings hold goes to a new one.
 		const patience = 5
@@ -182,6 +189,11 @@ func (j *job) record(ctx context.Context) error {
 		return nil
 	}
 	return j.finish(collector)
+}
+
+func finished(path string) bool {
+	header, err := store.ReadHeader(path)
+	return err == nil && !header.Run.Ended.IsZero()
 }
 
 func (j *job) warner() func(string) {
@@ -215,6 +227,9 @@ func (j *job) follow(ctx context.Context, collector *collect.Collector) bool {
 	for alive := time.Now(); ; {
 		j.adopt(collector, j.admit())
 		j.applyPolicy()
+		if recorder := collector.Recorder(); recorder != nil {
+			recorder.BoundChunks(j.chunkShare())
+		}
 		timer.Reset(collector.Poll())
 		j.logNotes(collector)
 		j.measure(collector, false)
@@ -270,12 +285,12 @@ func (j *job) finish(collector *collect.Collector) error {
 
 // conclude gives a finished run to its user, and returns the cause if it died of memory.
 func (j *job) conclude(path string) (cause diagnose.Cause) {
-	verdict, err := j.diagnose(path)
 	if os.Geteuid() == 0 && j.key.uid != 0 {
 		if err := os.Lchown(path, j.key.uid, -1); err != nil {
 			j.log.Warn("cannot give the run to its user, so only root can read it", "reason", err)
 		}
 	}
+	verdict, err := j.diagnose(path) // last, since it may wait its turn
 	if verdict == nil && err == nil {
 		j.log.Info("a job ended")
 		return ""

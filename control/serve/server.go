@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/bits"
 	"net"
 	"os"
 	"runtime/debug"
@@ -54,6 +55,7 @@ type server struct {
 	jobs   []*job // with those that ended a moment ago, oldest first
 	health atomic.Pointer[health]
 
+	running    atomic.Int64 // how many jobs have a goroutine
 	recording  sync.WaitGroup
 	diagnosing sync.Mutex // a diagnosis takes tens of MiB, and many jobs can end at once
 	grown      chan struct{}
@@ -117,6 +119,13 @@ func (s *server) watch(ctx context.Context) {
 			s.start(ctx, job)
 		}
 	}
+}
+
+// chunkShare is how many events one job may hold in memory before they are packed. It moves in powers of
+// two, since each fall ends a chunk.
+func (s *server) chunkShare() int {
+	const ofAllJobs, least = 1 << 21, 1 << 12
+	return max(ofAllJobs>>bits.Len64(uint64(s.running.Load())), least)
 }
 
 // makeStore lets users reach the runs that root gives them. Each file is its owner's alone.
