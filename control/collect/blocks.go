@@ -92,7 +92,7 @@ func (c *Collector) audit(p *process) {
 		return
 	}
 	snapshot, err := p.segment.Snapshot()
-	if err == nil && !(c.agrees(p, snapshot.Blocks) && p.addsUp(snapshot)) {
+	if err == nil && (!c.agrees(p, snapshot.Blocks) || !p.addsUp(snapshot)) {
 		err = errors.New("its events, ledger and totals disagree")
 	}
 	if err != nil {

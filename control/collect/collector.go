@@ -264,9 +264,7 @@ func (c *Collector) Suspend() error {
 		return c.broken
 	}
 	c.recorder.Commit(c.snapshot())
-	err := c.recorder.Sync()
-	c.recorder.Abandon()
-	return err
+	return cmp.Or(c.recorder.Sync(), c.recorder.Abandon())
 }
 
 func (c *Collector) closeFiles() {

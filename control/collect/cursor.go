@@ -81,7 +81,7 @@ func (c *Collector) resume(opened map[string]*cgo.Segment) error {
 	if err != nil || slices.ContainsFunc(positions, func(at position) bool {
 		return at.Process == 0 || int(at.Process) > len(old.Run.Processes) || at.Next == 0 || at.Segment != filepath.Base(at.Segment)
 	}) {
-		recorder.Abandon()
+		_ = recorder.Abandon() // nothing was given to it
 		return fmt.Errorf("cannot carry on %s: it does not say how far it had got", path)
 	}
 	c.attach(recorder)

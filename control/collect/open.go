@@ -28,7 +28,7 @@ type Opened struct {
 // Close releases the run, and removes the temporary file if there is one.
 func (o *Opened) Close() {
 	if o.Run != nil {
-		o.Run.Close()
+		_ = o.Run.Close()
 	}
 	if o.scratch != "" {
 		_ = os.RemoveAll(o.scratch)

@@ -32,8 +32,11 @@ func TestABurstEndsWithItsGraceAndTheClockThenResets(t *testing.T) {
 		if p.Do("keep 300") != "ok" {
 			t.Fatalf("burst %d was refused", round+1)
 		}
-		puppet.Await(t, "the end of the grace", func() bool { return p.Do("keep 1") == "failed" || p.Do("drop 1") != "" })
-		p.Do("drop 1")
+		puppet.Await(t, "the end of the grace", func() bool {
+			refused := p.Do("keep 1") == "failed"
+			p.Do("drop 1") // that block, or once it is refused the burst's
+			return refused
+		})
 	}
 }
 

@@ -22,7 +22,7 @@ func (l *launcher) report(path string) {
 		l.say("%v", err)
 		return
 	}
-	defer run.Close()
+	defer run.Close() //nolint:errcheck // only read
 	l.reportOn(run, l.runName(path, run.Run.ID))
 }
 

@@ -87,8 +87,9 @@ static void count_signal(int number) {
 
 static void obey(const char *order) {
     char verb[16] = "";
-    long number = 0;
-    sscanf(order, "%15s %ld", verb, &number);
+    int length = 0;
+    if (sscanf(order, "%15s%n", verb, &length) != 1) abort();
+    long number = strtol(order + length, NULL, 10);
     if (!strcmp(verb, "keep")) {
         printf(keep(number) ? "ok" : "failed");
     } else if (!strcmp(verb, "drop")) {
