@@ -2,6 +2,7 @@ package collect
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"hash/fnv"
 	"maps"
@@ -39,6 +40,8 @@ func bareJobs(dir string) (jobs []*bareJob, faults []error, err error) {
 	case len(segments) == 0:
 		return nil, nil, fmt.Errorf("%s holds no segments (*.seg); give a job's CUDAGUARD_DIR, or use --store for a folder of runs", dir)
 	}
+	// A job has one user, so another user's segments are no part of any job that can be read.
+	faults = slices.DeleteFunc(faults, func(fault error) bool { return errors.Is(fault, os.ErrPermission) })
 	byFile := map[string]*bareJob{}
 	for _, segment := range segments {
 		file := JobFileOf(segment)

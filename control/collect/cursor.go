@@ -68,6 +68,9 @@ func (c *Collector) resume(opened map[string]*cgo.Segment) error {
 		return nil
 	}
 	if header, err := store.ReadHeader(path); err == nil && !header.Run.Ended.IsZero() {
+		if !c.onlyLooking {
+			c.removeStored(path)
+		}
 		return errFinished
 	}
 	recorder, old, err := replay.Resume(path, c.storeOptions())
@@ -103,6 +106,23 @@ func (c *Collector) resume(opened map[string]*cgo.Segment) error {
 		}
 	}
 	return nil
+}
+
+// removeStored removes the segments that a finished run holds. In a shared folder they would otherwise
+// be taken for a new job.
+func (c *Collector) removeStored(path string) {
+	run, err := store.Open(path)
+	if err != nil {
+		return
+	}
+	defer run.Close() //nolint:errcheck // only read
+	var positions []position
+	_ = json.Unmarshal(run.Cursor[min(commitNumberBytes, len(run.Cursor)):], &positions) // then none is removed
+	for _, at := range positions {
+		if at.Ended && at.Segment == filepath.Base(at.Segment) {
+			_ = os.Remove(filepath.Join(c.run.Segments, at.Segment))
+		}
+	}
 }
 
 func (c *Collector) resumeProcess(at position, segment *cgo.Segment) *process {
