@@ -21,11 +21,20 @@ func (b batch) sorted() []*record {
 	return slices.SortedFunc(maps.Values(b), func(a, b *record) int { return a.key.compare(b.key) })
 }
 
-// thin drops chunks and checkpoints until the rest of them fit the budget.
+// thin drops chunks and checkpoints until the rest of them fit the budget, and steps down to a quarter of it.
 func (b batch) thin(keep pins, budget uint64) {
 	var lists [buckets][]*record
 	for _, r := range b.sorted() {
-		lists[r.key.bucket] = append(lists[r.key.bucket], r)
+		if r.key.bucket != stepBucket || r.payload != nil {
+			lists[r.key.bucket] = append(lists[r.key.bucket], r)
+		}
+	}
+	// The pages were packed by this process, so they unpack.
+	steps, _ := thinSteps(lists[stepBucket], budget/4, func(k key) (*record, error) { return b[k], nil })
+	for k, change := range steps.changes {
+		if b[k] = change; change.payload == nil {
+			delete(b, k) // only the first and the last pages can be in the file already
+		}
 	}
 	for _, r := range chooseThinning(lists[chunkBucket], lists[checkpointBucket], keep, budget) {
 		delete(b, r.key)

@@ -2,6 +2,7 @@ package store
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -28,11 +29,13 @@ func (c *committer) write(path string, records batch, keep pins) error {
 	// On a full disk the file has to make do with its own pages, unless it is too small to be worth that.
 	cramped := func(err error) bool { return isFull(err) && size > MinRunSize }
 	err := withFile(path, writing, func(f file) error {
-		commit := func(tx *bolt.Tx) error { return putAll(tx, records.sorted()) }
-		err := f.Update(commit)
-		if size, used = f.sizes(); cramped(err) && f.thin(keep, used/2) == nil {
-			err = f.Update(commit)
+		err := f.commit(records)
+		if size, used = f.sizes(); cramped(err) {
+			err = f.squeeze(records, keep)
 			size, used = f.sizes()
+		}
+		if isFull(err) && used > 0 {
+			_ = f.raw.Truncate(int64(size)) // what a failed commit took of the disk, the job may need
 		}
 		if err == nil && used > max(c.thinAt, c.maxSize/100*thinFrom) && f.thin(keep, c.maxSize/100*thinTo) == nil {
 			// What must be kept may be more than the bound, and then there is no point in trying again soon.
@@ -58,6 +61,22 @@ func (c *committer) write(path string, records batch, keep pins) error {
 		c.warnOnce(&c.warnedSize, fmt.Errorf("%s has outgrown --max-size: the live set, the stacks and the processes are never thinned", path))
 	}
 	return nil
+}
+
+func (f file) commit(records batch) error {
+	return f.Update(func(tx *bolt.Tx) error { return putAll(tx, records.sorted()) })
+}
+
+// squeeze commits to a file that cannot grow. It thins the file, and if that is not enough, the records.
+func (f file) squeeze(records batch, keep pins) error {
+	_, used := f.sizes()
+	if f.thin(keep, used/2) == nil && f.commit(records) == nil {
+		return nil
+	}
+	size, used := f.sizes()
+	fewer := maps.Clone(records)
+	fewer.thin(keep, (size-used)/2)
+	return f.commit(fewer)
 }
 
 // sizes returns the size of the file, and how much of that is in use.

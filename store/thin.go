@@ -3,7 +3,6 @@ package store
 import (
 	"cmp"
 	"math"
-	"math/bits"
 	"slices"
 	"time"
 
@@ -187,14 +186,14 @@ func (f file) thin(keep pins, target uint64) error {
 		}
 		// Pages are not filled to the brim, so records get the share of the target that they have now.
 		budget := uint64(float64(target) * float64(total) / float64(max(used, total)))
-		fixed := total - bytesOf(lists[chunkBucket]...) - bytesOf(lists[checkpointBucket]...)
-		if bytesOf(lists[stepBucket]...) > budget/4 {
-			saved, err := thinSteps(tx, lists[stepBucket])
-			if err != nil {
-				return err
-			}
-			fixed -= min(fixed, saved)
+		steps, err := thinSteps(lists[stepBucket], budget/4, func(k key) (*record, error) { return get(tx, k) })
+		if err == nil {
+			err = putAll(tx, steps.changes.sorted())
 		}
+		if err != nil {
+			return err
+		}
+		fixed := total - bytesOf(lists[chunkBucket]...) - bytesOf(lists[checkpointBucket]...) - steps.saved
 		for _, r := range chooseThinning(lists[chunkBucket], lists[checkpointBucket], keep, budget-min(budget, fixed)) {
 			if err := put(tx, r); err != nil {
 				return err
@@ -202,60 +201,4 @@ func (f file) thin(keep pins, target uint64) error {
 		}
 		return nil
 	})
-}
-
-// thinSteps at least halves the rows in the middle of each process's steps, and returns the bytes saved.
-func thinSteps(tx *bolt.Tx, pages []*record) (saved uint64, err error) {
-	const first, last = 1, 3 // pages that stay whole; the last may still be filling
-	for len(pages) > 0 && err == nil {
-		n := 1
-		for n < len(pages) && pages[n].key.major == pages[0].key.major {
-			n++
-		}
-		if n > first+last {
-			var written uint64
-			middle := pages[first : n-last]
-			written, err = strideSteps(tx, middle)
-			saved += bytesOf(middle...) - min(written, bytesOf(middle...))
-		}
-		pages = pages[n:]
-	}
-	return saved, err
-}
-
-// strideSteps keeps the row with the highest peak out of every so many, at one stride for all the pages.
-func strideSteps(tx *bolt.Tx, pages []*record) (written uint64, err error) {
-	var count uint64
-	for _, page := range pages {
-		count += page.count
-	}
-	stride := uint64(2) << bits.Len64((pages[len(pages)-1].last-pages[0].key.minor)/max(count, 1))
-	var kept []Step
-	var changes []*record
-	write := func() {
-		changes = append(changes, stepRecord(kept))
-		written += labelBytes + uint64(len(changes[len(changes)-1].payload))
-		kept = nil
-	}
-	for _, page := range pages {
-		var rows []Step
-		if err := getValue(tx, page.key, &rows); err != nil {
-			return 0, err
-		}
-		for _, row := range rows {
-			if n := len(kept); n > 0 && kept[n-1].Row/stride == row.Row/stride {
-				if row.Highest().Peak > kept[n-1].Highest().Peak {
-					kept[n-1] = row
-				}
-				continue
-			}
-			if len(kept) == stepPageRows {
-				write()
-			}
-			kept = append(kept, row)
-		}
-	}
-	write()
-	// The pages are only labels, so putting them deletes them.
-	return written, putAll(tx, slices.Concat(pages, changes))
 }

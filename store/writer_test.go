@@ -102,6 +102,34 @@ func TestAFullDiskCostsOldDetailAndNotTheEnd(t *testing.T) {
 	}
 }
 
+func TestABacklogStaysSmallWhileNothingCanBeWritten(t *testing.T) {
+	store.Impatient(t)
+	w, err := store.Create(t.TempDir(), store.Run{}, store.Options{})
+	check(t, err)
+	unlock, r := lock(t, w.Path(), syscall.LOCK_SH), rand.New(rand.NewPCG(1, 0))
+	const rows, spike = 200_000, 77_777 // of 50 bytes each, since they do not compress
+	for row := range uint64(rows) {
+		card := store.StepCard{Floor: r.Uint64(), Peak: r.Uint64N(1 << 60), PeakAt: r.Uint64(), Held: r.Uint64(), Allocated: r.Uint64()}
+		if row == spike {
+			card.Peak = 1 << 61
+		}
+		w.AddStep(store.Step{Process: 1, Row: row, First: row, Last: r.Uint64(), Cards: []store.StepCard{card}})
+	}
+	w.Commit(new(store.Head))
+	if w.Sync() == nil {
+		t.Fatal("the commit went through")
+	}
+	unlock()
+	w.Commit(new(store.Head))
+	check(t, w.Close())
+	run, err := store.Open(w.Path())
+	check(t, err)
+	steps := run.Steps(1)
+	if size := sizeOf(t, w.Path()); size > 4<<20 || steps.At(steps.Before(spike)).Row != spike || uint64(steps.Len())+steps.Thinned() != rows {
+		t.Errorf("%d rows in %d bytes were kept, and %d thinned", steps.Len(), size, steps.Thinned())
+	}
+}
+
 func lock(t *testing.T, path string, how int) (unlock func()) {
 	file, err := os.Open(path)
 	check(t, err)
