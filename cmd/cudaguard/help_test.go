@@ -37,6 +37,18 @@ func TestEveryVerbHasAnExampleThatParses(t *testing.T) {
 	}
 }
 
+func TestCompletionKnowsOnlyRealFlags(t *testing.T) {
+	unused := flagValues()
+	for _, verb := range newApp().Commands {
+		for _, flag := range verb.Flags {
+			delete(unused, flag.Names()[0])
+		}
+	}
+	if len(unused) > 0 {
+		t.Errorf("no verb has these flags: %v", unused)
+	}
+}
+
 func parseOnly(args []string) error {
 	app := newApp()
 	for _, verb := range app.Commands {

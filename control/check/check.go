@@ -98,6 +98,9 @@ func Run(run *replay.Run, limits Limits) *Result {
 	} else if limits.Growth != nil {
 		r.Checks = append(r.Checks, checkGrowth(run, *limits.Growth))
 	}
+	if limits.Measure == Held && (limits.Peak != nil || limits.Baseline != nil) && (lacksContexts(run) || lacksContexts(cmp.Or(limits.Baseline, run))) {
+		r.Notes = append(r.Notes, "The size of a CUDA context was not recorded, so a peak lacks it. --measure driver does not depend on it.")
+	}
 	// Reading may find damage, so the ending is judged last.
 	r.Checks = slices.Insert(r.Checks, 0, checkEnding(run))
 	r.Notes = append(r.Notes, run.Notes()...)
@@ -108,6 +111,11 @@ func Run(run *replay.Run, limits Limits) *Result {
 		}
 	}
 	return r
+}
+
+func lacksContexts(run *replay.Run) bool {
+	state := sideAt(run, run.Summary.PeakIndex).State
+	return state != nil && slices.ContainsFunc(cardsOf(run), func(c store.CardTally) bool { return state.Overhead(c.Card) == store.Unknown })
 }
 
 func checkEnding(run *replay.Run) Check {

@@ -80,6 +80,13 @@ func TestPeak(t *testing.T) {
 	expect(t, run, inUse, Pass, "212 MiB in use")
 }
 
+func TestAPeakSaysThatItLacksAContext(t *testing.T) {
+	s := synth.New(1, 1)
+	s.Alloc(store.Event{Bytes: synth.MiB})
+	s.End(0)
+	expect(t, s.Record(t), limits(t, "1MiB", "", nil), Pass, "context was not recorded")
+}
+
 func TestBaseline(t *testing.T) {
 	old, now := job(t, 5, flat(100)), job(t, 5, flat(125))
 	expect(t, now, limits(t, "", "", old), Fail, "+25.0 MiB", "100 → 125 train.py:7")

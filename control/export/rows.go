@@ -61,8 +61,8 @@ func pointersTo(events []store.Event) iter.Seq[*store.Event] {
 func writeJSONL(x *exporter) error { return x.rows(dump.Lines(x.out, x.run, x.Full)) }
 
 // Columns may be added at the end, but never renamed, moved or removed.
-const csvHeading = "index,seconds,op,process,pid,device,stream,thread,layer,kind,bytes,address,block,age_seconds,freed_on,flags,text," +
-	"site,file,line,function,within,call\n"
+const csvHeading = "index,seconds,op,process,pid,device,stream,thread,layer,kind,bytes,address,block,age_seconds,freed_on,flags," +
+	"text,context_bytes,pool_bytes,quota_bytes,step,lost_events,site,file,line,function,within,call\n"
 
 func writeCSV(x *exporter) error {
 	origins, cards := map[store.StackID]cells{}, map[string]cells{}
@@ -81,6 +81,9 @@ func writeCSV(x *exporter) error {
 		row = number(number(row, e.Stream), &e.Thread).word(e.Layer).word(e.Kind)
 		row = number(number(row, e.Bytes).word(e.Address), e.Block).seconds(e.AgeSeconds)
 		row = number(row, unlessZero(e.FreedOn)).word(strings.Join(e.Flags, " ")).text(e.Text)
+		for _, figure := range [...]*uint64{e.ContextBytes, e.PoolBytes, e.QuotaBytes, e.Step, e.LostEvents} {
+			row = number(row, figure)
+		}
 		if origins[id] == nil {
 			origins[id] = originCells(x.run.Stack(id))
 		}

@@ -53,7 +53,7 @@ func TestRowsAreThoseOfHistory(t *testing.T) {
 	for _, row := range rows {
 		var want map[string]any
 		check(t, decoder.Decode(&want))
-		for _, name := range strings.Fields("index op process pid device stream thread layer kind bytes address block freed_on text") {
+		for _, name := range strings.Fields("index op process pid device stream thread layer kind bytes address block freed_on text context_bytes pool_bytes quota_bytes step lost_events") {
 			if value := strings.TrimPrefix(fmt.Sprint(want[name]), "<nil>"); row[name] != value {
 				t.Fatalf("%s is %q in %v, and %q in history", name, row[name], row, value)
 			}

@@ -38,7 +38,7 @@ func writeTorch(x *exporter) error {
 		return err
 	}
 	before := x.traceStart(moment, state)
-	x.read, x.toRead = 0, (moment.Index - before.Index) * uint64(len(layouts))
+	x.read, x.toRead = 0, (moment.Index-before.Index)*uint64(len(layouts))
 	s := &snapshot{x, pickler{out: x.out}}
 	s.document(func() {
 		s.dict(func() {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unicode/utf8"
 
 	tea "charm.land/bubbletea/v2"
 
@@ -169,7 +170,9 @@ func TestTheScreenFitsAnyTerminal(t *testing.T) {
 			settle(s, tea.KeyPressMsg{Code: step.key})
 			drawn := s.draw()
 			lines := strings.Split(drawn, "\n")
-			good := len(lines) == size.Height && !strings.ContainsAny(drawn, "\x1b\xff") && (size.Width < 40 || strings.Contains(drawn, step.want) || size.Width == 40 && s.by > 0)
+			good := len(lines) == size.Height && utf8.ValidString(drawn) && !strings.Contains(drawn, "\x1b")
+			// A narrow screen clips the title, which names the grouping.
+			good = good && (strings.Contains(drawn, step.want) || size.Width < 40 || size.Width == 40 && s.by > 0)
 			for _, line := range lines {
 				good = good && text.Width(line) <= size.Width
 			}
