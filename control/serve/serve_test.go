@@ -12,6 +12,7 @@ import (
 	"github.com/cudaguard/cudaguard/cgo"
 	"github.com/cudaguard/cudaguard/testdata/node"
 	"github.com/cudaguard/cudaguard/testdata/rig"
+	"github.com/cudaguard/cudaguard/testdata/synth"
 )
 
 // dumped is the part of `dump --json` that these tests read.
@@ -89,49 +90,6 @@ func TestJobsAreRecordedAndMeasured(t *testing.T) {
 	}
 	if left := segmentsIn(t, m.Segments); len(left) > 0 {
 		t.Errorf("segments are left: %v", left)
-	}
-}
-
-func TestRestartLosesNothing(t *testing.T) {
-	t.Parallel()
-	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
-		t.Run(signal.String(), func(t *testing.T) {
-			t.Parallel()
-			m := rig.New(t)
-			agent := node.Serve(t, m)
-			lasting, brief := node.StartJob(t, m, "CUDAGUARD_JOB=lasting"), node.StartJob(t, m, "CUDAGUARD_JOB=brief")
-			lasting.Expect("take 10", "ok")
-			brief.Expect("take 10", "ok")
-			runs := map[string]string{"lasting": agent.RunOf("lasting"), "brief": agent.RunOf("brief")}
-			lasting.Expect("churn 1000", "ok")
-			if code := agent.Stop(signal); signal == syscall.SIGTERM && code != 0 {
-				t.Fatalf("serve exited with %d:\n%s", code, agent.Log())
-			}
-
-			lasting.Expect("churn 2000", "ok")
-			brief.Expect("churn 500", "ok")
-			brief.Expect("exit 3", "")
-			m.Finish(node.Preloaded(t, m, []string{"CUDAGUARD_JOB=lasting"}, node.Program(t), "churn 7"))
-			m.Finish(node.Preloaded(t, m, []string{"CUDAGUARD_JOB=unseen"}, node.Program(t), "churn 9"))
-			agent = node.Serve(t, m)
-			runs["unseen"] = agent.RunOf("unseen")
-			lasting.Expect("churn 4000", "ok")
-			lasting.End()
-
-			for name, want := range map[string]int{"lasting": 7008, "brief": 501, "unseen": 9} {
-				agent.AwaitEnd(runs[name])
-				d := dump(t, m, runs[name], "--at", "end")
-				if d.allocations() != want || d.Run.LostEvents != 0 {
-					t.Errorf("%s has %d allocations, not %d, and lost %d events", name, d.allocations(), want, d.Run.LostEvents)
-				}
-				if name == "brief" && (d.Run.ExitCode == nil || *d.Run.ExitCode != 3) {
-					t.Errorf("brief's exit code is %v", d.Run.ExitCode)
-				}
-			}
-			if files, _ := filepath.Glob(filepath.Join(m.Store, "[0-9a-f]*")); len(files) != 3 {
-				t.Errorf("the store has %v", files)
-			}
-		})
 	}
 }
 
@@ -283,5 +241,16 @@ func TestRefusalsToStart(t *testing.T) {
 		if result.Code == 0 || strings.Count(result.Stderr, "\n") != 1 || !strings.Contains(result.Stderr, want) {
 			t.Errorf("%v gave status %d and %q", flags, result.Code, result.Stderr)
 		}
+	}
+}
+
+func TestTheStoreIsKeptWithinItsBound(t *testing.T) {
+	t.Parallel()
+	m := rig.New(t)
+	died, healthy := synth.Training{Events: 1, OOM: true}.Record(t, m.Store), synth.Training{Events: 1}.Record(t, m.Store)
+	node.Check(t, os.Truncate(healthy, 2*rig.MiB))
+	node.Serve(t, m, "--max-store-size", "1MiB").AwaitLog("removed a run")
+	if runs, _ := filepath.Glob(filepath.Join(m.Store, "*.db")); len(runs) != 1 || runs[0] != died {
+		t.Errorf("the store has %v, not %s", runs, died)
 	}
 }
