@@ -14,6 +14,7 @@ import (
 	"github.com/cudaguard/cudaguard/control/proc"
 	"github.com/cudaguard/cudaguard/store"
 	"github.com/cudaguard/cudaguard/testdata/puppet"
+	"github.com/cudaguard/cudaguard/testdata/rig"
 )
 
 func TestProcessesAreMergedInTheOrderOfWhatTheyDid(t *testing.T) {
@@ -65,7 +66,7 @@ func TestProcessesAreMergedInTheOrderOfWhatTheyDid(t *testing.T) {
 // Whatever the controller misses, and however often it is replaced, the live set and the counts are the
 // program's own, and every event is either recorded once or counted as lost.
 func TestSoakRandomGapsAndRestartsAgreeWithTheProgram(t *testing.T) {
-	for seed := range uint64(puppet.Rounds(4)) {
+	for seed := range uint64(rig.Rounds(4)) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			j := newJob(t)
 			random := rand.New(rand.NewPCG(seed, 0))

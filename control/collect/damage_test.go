@@ -14,7 +14,7 @@ import (
 
 	"github.com/cudaguard/cudaguard/cgo"
 	"github.com/cudaguard/cudaguard/store"
-	"github.com/cudaguard/cudaguard/testdata/puppet"
+	"github.com/cudaguard/cudaguard/testdata/rig"
 )
 
 // sample is a segment of format 1, which every later release must read or refuse by name.
@@ -107,7 +107,7 @@ func TestSoakDamageNeverSilentlyChangesTheLiveSet(t *testing.T) {
 	words := usedWords(good)
 	random := rand.New(rand.NewPCG(9, 9))
 	noticed := 0
-	for round := range puppet.Rounds(60) {
+	for round := range rig.Rounds(60) {
 		segment := slices.Clone(good)
 		at, bit := words[random.IntN(len(words))]+random.IntN(8), random.IntN(8)
 		if round%6 == 0 {

@@ -38,7 +38,7 @@ func TestAKilledJobLeavesItsExactLiveSet(t *testing.T) {
 
 func TestSoakTheJobAndItsRecordOutliveTheController(t *testing.T) {
 	t.Parallel()
-	for round := range puppet.Rounds(4) {
+	for round := range rig.Rounds(4) {
 		t.Run(fmt.Sprint("round ", round), func(t *testing.T) {
 			m := newMachine(t)
 			m.Setenv("CUDAGUARD_RING_SIZE", "1MiB")

@@ -139,14 +139,6 @@ func Await(t testing.TB, what string, met func() bool) {
 	}
 }
 
-// Rounds is how many rounds a campaign of faults has: a few, unless CUDAGUARD_SOAK says how many.
-func Rounds(few int) int {
-	if rounds, err := strconv.Atoi(os.Getenv("CUDAGUARD_SOAK")); err == nil && rounds > 0 {
-		return rounds
-	}
-	return few
-}
-
 // Check ends the test if there is an error.
 func Check(t testing.TB, err error) {
 	t.Helper()
