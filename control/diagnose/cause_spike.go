@@ -107,8 +107,12 @@ func (f *facts) calmBefore() string {
 	for i := range f.peers {
 		highest = max(highest, f.peers[i].On(f.card).Peak)
 	}
-	if f.matters(f.growth.bytes, 100) {
-		return fmt.Sprintf("Earlier ones peaked at %s or less.", size(highest))
+	which := "earlier ones"
+	if uint64(len(f.process.Rows)) <= f.step.Row {
+		which = "recent ones" // those of a long run are a sample
 	}
-	return fmt.Sprintf("It is not a leak: the floor was flat, and earlier ones peaked at %s or less.", size(highest))
+	if f.matters(f.growth.bytes, 100) {
+		return fmt.Sprintf("The %s peaked at %s or less.", which, size(highest))
+	}
+	return fmt.Sprintf("It is not a leak: the floor was flat, and %s peaked at %s or less.", which, size(highest))
 }

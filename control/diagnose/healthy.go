@@ -15,7 +15,7 @@ import (
 )
 
 // withoutFailure describes a run in which no allocation failed for good, at its peak.
-func withoutFailure(run *replay.Run) (*Diagnosis, error) {
+func withoutFailure(run *replay.Run, whole bool) (*Diagnosis, error) {
 	d := &Diagnosis{Cause: None, Confidence: High, Headline: ending(run), Summary: "The job allocated no GPU memory."}
 	peak, err := run.Moment(replay.AtPeak)
 	if err != nil {
@@ -25,14 +25,22 @@ func withoutFailure(run *replay.Run) (*Diagnosis, error) {
 	if err != nil {
 		return nil, err
 	}
-	h, err := fullest(run, state)
-	if err != nil {
-		return nil, err
+	s := scene.Still(run, state)
+	warnings := []func(*replay.Run, *Diagnosis) error{warnOfGrowth, warnOfNearMisses}
+	if whole {
+		warnings = append(warnings, warnOfUnfreed)
+		if s, err = scene.Load(run, state); err != nil {
+			return nil, err
+		}
 	}
+	h := fullest(s)
 	if h != nil {
 		h.describePeak(d)
 	}
-	for _, add := range []func(*replay.Run, *Diagnosis) error{warnOfGrowth, warnOfNearMisses, warnOfUnfreed} {
+	if !whole {
+		d.Ledger = nil // its roles need the events
+	}
+	for _, add := range warnings {
 		if err := add(run, d); err != nil {
 			return nil, err
 		}
@@ -64,10 +72,11 @@ func ending(run *replay.Run) string {
 }
 
 // fullest returns the largest process on the card that is nearest to full, or nil.
-func fullest(run *replay.Run, state *replay.State) (*holding, error) {
+func fullest(s *scene.Scene) *holding {
+	run, state := s.Run, s.State
 	holders := slices.DeleteFunc(state.Holders(), func(h store.Holder) bool { return h.Card == store.NoCard || h.Exited || h.InUse() == 0 })
 	if len(holders) == 0 {
-		return nil, nil
+		return nil
 	}
 	fill := func(h *store.Holder) float64 {
 		return ratio(state.Card(h.Card).InUse.Live, min(run.Card(h.Card).TotalBytes, state.Quota(h.Card)))
@@ -75,15 +84,7 @@ func fullest(run *replay.Run, state *replay.State) (*holding, error) {
 	top := slices.MaxFunc(holders, func(a, b store.Holder) int {
 		return cmp.Or(cmp.Compare(fill(&a), fill(&b)), cmp.Compare(a.InUse(), b.InUse()))
 	})
-	return holdingAt(run, state, top.Process, top.Card)
-}
-
-func holdingAt(run *replay.Run, state *replay.State, process store.ProcessID, card store.CardID) (*holding, error) {
-	s, err := scene.Load(run, state)
-	if err != nil {
-		return nil, err
-	}
-	return newHolding(s, roles.In(s), process, card, nil), nil
+	return newHolding(s, roles.In(s), top.Process, top.Card, nil)
 }
 
 func (h *holding) describePeak(d *Diagnosis) {
@@ -121,10 +122,11 @@ func warnOfGrowth(run *replay.Run, d *Diagnosis) error {
 	if err != nil {
 		return err
 	}
-	h, err := holdingAt(run, state, last.Process, card)
+	s, err := scene.Load(run, state)
 	if err != nil {
 		return err
 	}
+	h := newHolding(s, roles.In(s), last.Process, card, nil)
 	grown := h.measureGrowth()
 	d.Sites = h.growthSites(&grown)
 	d.Trend = drawTrend(rows, card, floorOf)

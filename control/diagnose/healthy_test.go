@@ -30,7 +30,12 @@ func watch(t *testing.T, program func(*synth.Job)) (live []string, d *Diagnosis)
 		j.Events = piece
 		j.Feed(recorder)
 	}
-	return live, diagnose(t, synth.Open(t, j.Finish(t, recorder)))
+	run := synth.Open(t, j.Finish(t, recorder))
+	d = diagnose(t, run)
+	if short, err := AtExit(run); err != nil || short.Summary != d.Summary || warning(short, "growth") != warning(d, "growth") {
+		t.Errorf("at exit the diagnosis is %+v, %v; in whole it is %+v", short, err, d)
+	}
+	return live, d
 }
 
 func warning(d *Diagnosis, kind string) string {

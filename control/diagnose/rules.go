@@ -53,7 +53,16 @@ type finding struct {
 // Diagnose explains the failure at a moment. If there is none there it explains the run's final failure,
 // and if the run has none it gives warnings.
 func Diagnose(run *replay.Run, at replay.Moment) (*Diagnosis, error) {
-	episode := at.Episode
+	return diagnose(run, at.Episode, true)
+}
+
+// AtExit is Diagnose for a job whose user is waiting. Of a healthy run it reads little, and gives no more
+// than the summary and the warnings of growth, near misses and quotas.
+func AtExit(run *replay.Run) (*Diagnosis, error) {
+	return diagnose(run, nil, run.Run.HostOOMKill || run.Run.ExitCode != nil && *run.Run.ExitCode != 0)
+}
+
+func diagnose(run *replay.Run, episode *store.Episode, whole bool) (*Diagnosis, error) {
 	if episode == nil {
 		episode = run.Final()
 	}
@@ -67,7 +76,7 @@ func Diagnose(run *replay.Run, at replay.Moment) (*Diagnosis, error) {
 			d.Headline += "; it then ended by " + run.Run.Signal
 		}
 	default:
-		d, err = withoutFailure(run)
+		d, err = withoutFailure(run, whole)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("diagnose run %s: %w", run.Run.ID, err)

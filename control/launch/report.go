@@ -35,7 +35,7 @@ func (l *launcher) reportFromSegments() {
 }
 
 func (l *launcher) reportOn(run *replay.Run, name string) {
-	verdict, err := diagnose.Diagnose(run, replay.Moment{})
+	verdict, err := diagnose.AtExit(run)
 	if err != nil {
 		l.say("run %s is recorded, but cannot be diagnosed: %v", run.Run.ID, err)
 		return

@@ -41,13 +41,19 @@ type Process struct {
 	Rows []store.Step
 }
 
-// Load reads the surroundings of a state of the run.
-func Load(run *replay.Run, state *replay.State) (*Scene, error) {
+// Still is a state of the run without the events around it, and costs no reading.
+func Still(run *replay.Run, state *replay.State) *Scene {
 	s := &Scene{Run: run, State: state, processes: map[store.ProcessID]*Process{}, traits: map[store.StackID]steps.Traits{}}
 	for _, block := range state.Blocks() {
 		p := s.Process(block.Process)
 		p.Live = append(p.Live, block)
 	}
+	return s
+}
+
+// Load reads the surroundings of a state of the run.
+func Load(run *replay.Run, state *replay.State) (*Scene, error) {
+	s := Still(run, state)
 	count := uint64(max(len(s.processes), 1))
 	before := min(eventsBefore*count, mostEvents, state.Index)
 	after := min(eventsAfter*count, mostEvents/4)
