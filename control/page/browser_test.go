@@ -3,11 +3,14 @@
 package page
 
 import (
+	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
@@ -27,6 +30,7 @@ func TestInChromium(t *testing.T) {
 		"keyboard":              keyboard,
 		"spikes":                spikesReachTheCanvas,
 		"hostile strings":       hostileStrings,
+		"running job":           runningJob,
 		"no events":             noEvents,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, b) })
@@ -35,7 +39,7 @@ func TestInChromium(t *testing.T) {
 
 func streamsUnderQuota(t *testing.T, b *browser.Browser) {
 	scenario := rig.FindScenario(t, "video_filter")
-	scenario.Env["CUDAGUARD_QUOTA"], scenario.Cause = "3GiB", []string{"quota"}
+	scenario.Env["CUDAGUARD_QUOTA"], scenario.Cause = "3GiB", []string{"quota", "growth"}
 	r := openScenario(t, b, scenario)
 	if slices.Max(r.heights("quota")) == 0 || slices.Max(r.heights("failure")) == 0 {
 		t.Error("the quota or the failure is not drawn")
@@ -51,6 +55,8 @@ func streamsUnderQuota(t *testing.T, b *browser.Browser) {
 		t.Error("a click on a lane picked nothing")
 	}
 
+	pointerMovesTheView(t, r)
+
 	r.choose("axis", 2)
 	r.Click("#whole-run")
 	if got := r.Text("#in-view strong"); got != "The whole run" {
@@ -59,6 +65,36 @@ func streamsUnderQuota(t *testing.T, b *browser.Browser) {
 	if r.Hover(plot, 0.98); !strings.Contains(r.Text("#tip"), "In use") {
 		t.Errorf("the tooltip says %q", r.Text("#tip"))
 	}
+}
+
+func pointerMovesTheView(t *testing.T, r *reader) {
+	change := func(act func()) (start, length int64) {
+		before, was := r.Text("#in-view"), r.values("#in-view strong")
+		act()
+		r.Until(fmt.Sprintf("document.querySelector('#in-view').textContent !== %q", before))
+		now := r.values("#in-view strong")
+		return int64(now[0] - was[0]), int64((now[1] - now[0]) - (was[1] - was[0]))
+	}
+	wheel := func(key kb.Modifier, by float64) func() {
+		return func() {
+			x, y := r.Point(plot, 0.5)
+			r.Do(chromedp.MouseEvent("mouseWheel", x, y, chromedp.ButtonModifiers(key), func(p *input.DispatchMouseEventParams) { p.DeltaY = by }))
+		}
+	}
+	if _, length := change(wheel(kb.ModifierCtrl, -100)); length >= 0 {
+		t.Error("Ctrl and the wheel did not zoom in")
+	}
+	if start, _ := change(wheel(kb.ModifierShift, 100)); start <= 0 {
+		t.Error("Shift and the wheel did not move the view on")
+	}
+	if start, _ := change(func() { r.Drag("#overview", 0.45, 0.2) }); start >= 0 {
+		t.Error("dragging the strip did not move the view back")
+	}
+	x, y := r.Point(plot, 0.5)
+	if r.Do(chromedp.MouseClickXY(x, y, chromedp.ClickCount(2))); r.Text("#in-view strong") != "The whole run" {
+		t.Error("a double click did not zoom out")
+	}
+	r.Click(`[aria-label="Zoom in"]`)
 }
 
 func processesAndCards(t *testing.T, b *browser.Browser) {
@@ -72,6 +108,17 @@ func processesAndCards(t *testing.T, b *browser.Browser) {
 		t.Fatalf("the third card shows %q", r.Text("#when"))
 	}
 	r.agreesWithDump()
+}
+
+func runningJob(t *testing.T, b *browser.Browser) {
+	m, cudaguard := rig.New(t), rig.Binary(t)
+	m.Start(m.Command(cudaguard, "exec", rig.Compile(t, filepath.Join(rig.Root(), "testdata/rig/programs/tenant.c")), "hold"))
+	m.Output(cudaguard, "dump", "--verify")
+	m.Output(cudaguard, "report")
+	r := open(t, b, filepath.Join(m.Dir, "report.html"))
+	if when, inUse := r.Text("#when"), r.figure("#figures", "In use"); !strings.HasPrefix(when, "Now") || inUse != 8*rig.MiB {
+		t.Errorf("the page shows %d bytes at %q", inUse, when)
+	}
 }
 
 func keyboard(t *testing.T, b *browser.Browser) {
@@ -168,7 +215,6 @@ func spikesReachTheCanvas(t *testing.T, b *browser.Browser) {
 		}
 		return columns
 	}
-	r.Click("[data-choice=moment] :last-child") // whose line covers no spike
 	columns := check("by events")
 	r.choose("axis", 2)
 	check("by time")
@@ -178,7 +224,6 @@ func spikesReachTheCanvas(t *testing.T, b *browser.Browser) {
 	if got := r.figure("#figures", "In use"); got != spikes[order[2]] {
 		t.Errorf("a click beside a spike of %d bytes shows %d", spikes[order[2]], got)
 	}
-	r.Click("[data-choice=moment] :last-child")
 	r.Do(chromedp.EmulateViewport(420, 800))
 	r.Until("document.querySelector('#chart canvas').width < 420")
 	check("on a telephone")

@@ -65,16 +65,27 @@ func build(ctx context.Context, run *replay.Run, verdict *diagnose.Diagnosis, op
 	b.End = position{run.Summary.Events, run.Summary.Time.Milliseconds()}
 	slices.SortFunc(b.Moments, func(a, b *moment) int { return cmp.Compare(a.Index, b.Index) })
 
+	b.noteOmissions()
 	c := b.catalog
-	if len(c.nodes.list) >= mostNodes {
-		b.notes = append(b.notes, "The run has very many call stacks. Of some, this page shows only the site.")
-	}
 	b.Run = text.Command(options.Name)
 	b.Sites, b.Frames, b.Nodes, b.Stacks, b.Streams = c.sites.list, c.frames.list, c.nodes.list, c.stacks.list, c.streams.list
 	for _, role := range roleOrder {
 		b.Roles = append(b.Roles, role.Label())
 	}
 	return b, nil
+}
+
+func (b *builder) noteOmissions() {
+	if len(b.catalog.nodes.list) >= mostNodes {
+		b.notes = append(b.notes, "The run has very many call stacks. Of some, this page shows only the site.")
+	}
+	if all := len(b.run.Run.Processes); all > len(b.Processes) {
+		b.notes = append(b.notes, fmt.Sprintf("Of %s, this page describes the first %s.", text.Plural(all, "process"), text.Count(len(b.Processes))))
+	}
+	if all := b.run.Summary.Failures + b.run.Summary.Crossings; all > uint64(len(b.Failures)) {
+		b.notes = append(b.notes, fmt.Sprintf("Of %s that failed or crossed a quota, the timeline marks %s: the first and the latest.",
+			text.Plural(all, "request"), text.Count(len(b.Failures))))
+	}
 }
 
 // listCards lists the machine's cards, used or not, and then the memory that is on none.
@@ -102,7 +113,7 @@ func (b *builder) listProcesses() {
 	all := b.run.Run.Processes
 	for i := range all[:min(len(all), mostProcesses)] {
 		p := &all[i]
-		row := process{ID: p.ID, Name: processName(b.run, p.ID)}
+		row := process{ID: p.ID, Name: dump.ProcessName(b.run, p.ID)}
 		if p.ExitCode != nil {
 			row.Facts = append(row.Facts, fmt.Sprintf("exit status %d", *p.ExitCode))
 		}
@@ -174,7 +185,7 @@ func (b *builder) drawTimeline(ctx context.Context, detail window) error {
 	for _, slice := range b.run.Timeline() {
 		candidates = append(candidates, mark{card: slice.Card, index: slice.PeakAt + 1, time: slice.PeakTime, inUse: slice.Peak})
 	}
-	if err := b.keepOrdinary(ctx, inOrder(candidates)); err != nil {
+	if err := b.keepOrdinary(ctx, inOrder(candidates), detail); err != nil {
 		return err
 	}
 

@@ -135,7 +135,7 @@ func (c *catalog) stream(process store.ProcessID, id store.StreamID) int {
 			label = "Stream " + dump.StreamName(c.run, process, id)
 		}
 		if len(c.run.Run.Processes) > 1 {
-			label += ", " + processName(c.run, process)
+			label += ", " + dump.ProcessName(c.run, process)
 		}
 		return stream{label, process}
 	})

@@ -83,6 +83,7 @@ const hostile = "</script></template><img src=x onerror=alert(1)>\"'`${x}{{.}}&a
 func named(t *testing.T, word func(what string) string) *replay.Run {
 	s := synth.New(2, 1)
 	s.Run.Command, s.Run.Host, s.Run.Dir = []string{"python", word("argument")}, word("host"), "/"+word("folder")
+	s.Run.Notes = []string{"There are no symbols in /opt/" + word("library") + "/libfast.so.", "It ran in " + s.Run.Dir + "."}
 	s.Run.Cards[0].Name = word("card")
 	for i := range s.Run.Processes {
 		p := &s.Run.Processes[i]

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cudaguard/cudaguard/control/dump"
 	"github.com/cudaguard/cudaguard/control/replay"
 	"github.com/cudaguard/cudaguard/control/roles"
 	"github.com/cudaguard/cudaguard/control/text"
@@ -194,7 +195,7 @@ func (b *builder) failure(episode *store.Episode) failure {
 	e := &episode.Event
 	f := failure{
 		position: position{e.Index, e.Time.Milliseconds()}, Card: e.Card, Process: e.Process,
-		Site: b.catalog.site(e.Stack), Fate: fate(episode), Crossing: e.Op == store.Crossing,
+		Site: b.catalog.site(e.Stack), Fate: dump.Fate(episode), Crossing: e.Op == store.Crossing,
 		Refused: e.Flags&store.Refused != 0, Final: e.Op == store.Failure && episode.Outcome == store.Final,
 	}
 	if e.Flags&store.Context == 0 {
@@ -205,7 +206,7 @@ func (b *builder) failure(episode *store.Episode) failure {
 
 // keepOrdinary spreads moments over the run, as many as its size leaves room and time for. Each is the
 // highest of its neighbourhood, so that whatever stands out of the timeline can be picked.
-func (b *builder) keepOrdinary(ctx context.Context, marks []mark) error {
+func (b *builder) keepOrdinary(ctx context.Context, marks []mark, detail window) error {
 	_, weight, err := encode(b.Moments[0])
 	if err != nil {
 		return err
@@ -218,10 +219,15 @@ func (b *builder) keepOrdinary(ctx context.Context, marks []mark) error {
 	for _, checkpoint := range b.run.Checkpoints() {
 		marks = append(marks, mark{index: checkpoint.Index, time: checkpoint.Time})
 	}
+	within := func(w window, parts int) []mark {
+		return highest(slices.DeleteFunc(slices.Clone(marks), func(m mark) bool { return !w.holds(m.index) }), parts, byEvent)
+	}
 	var near []mark
 	if c := b.CloseUp; c != nil {
-		near = slices.DeleteFunc(slices.Clone(marks), func(m mark) bool { return m.index < c.From || m.index > c.To })
-		near = highest(near, count/4, byEvent)
+		near = within(window{c.From, c.To}, count/5)
+	}
+	if b.run.Summary.Events > wholeReplay {
+		near = append(near, within(detail, count/8)...)
 	}
 	rest := count - len(near)
 	chosen := slices.Concat(near, highest(marks, rest*2/3, byEvent), highest(marks, rest/3, byTime))

@@ -68,6 +68,7 @@ func (b *builder) shrink() bool {
 	}
 	if !shrunk && before > 1 {
 		b.Moments = slices.DeleteFunc(b.Moments, func(m *moment) bool { return m.Index != b.Chief })
+		b.notes = append(b.notes, "The live sets are so large that the page has room for only one.")
 		return true
 	}
 	return shrunk

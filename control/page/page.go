@@ -99,8 +99,8 @@ func Write(ctx context.Context, w io.Writer, run *replay.Run, options Options) e
 	}
 	clean := text.Safe
 	if options.Redact {
-		secrets := secretsOf(run)
-		clean = func(s string) string { return text.Safe(secrets.Replace(s)) }
+		redact := redactor(run)
+		clean = func(s string) string { return text.Safe(redact(s)) }
 		for i := range verdict.Sites {
 			verdict.Sites[i].Source = ""
 		}
@@ -142,24 +142,4 @@ func facts(run *replay.Run) []string {
 		list = append(list, run.Run.Started.UTC().Format("2006-01-02 15:04 UTC"))
 	}
 	return append(list, text.Plural(run.Summary.Events, "event"))
-}
-
-// secretsOf takes out of a sentence what Options.Redact leaves out.
-func secretsOf(run *replay.Run) *strings.Replacer {
-	secrets := []string{run.Path(), run.Run.Segments, run.Run.Dir, run.Run.Host, text.Command(run.Run.Command...)}
-	for _, p := range run.Run.Processes {
-		secrets = append(secrets, text.Command(p.Command...), p.Dir)
-	}
-	for _, sample := range run.Samples() {
-		for _, t := range sample.Tenants {
-			secrets = append(secrets, t.Name)
-		}
-	}
-	var pairs []string
-	for _, secret := range secrets {
-		if len(secret) > 3 { // a shorter one, such as "/", would spoil the sentence and hide nothing
-			pairs = append(pairs, secret, "…")
-		}
-	}
-	return strings.NewReplacer(pairs...)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/cudaguard/cudaguard/control/replay"
+	"github.com/cudaguard/cudaguard/control/text"
 	"github.com/cudaguard/cudaguard/testdata/browser"
 	"github.com/cudaguard/cudaguard/testdata/rig"
 )
@@ -190,6 +191,10 @@ func (r *reader) agreesWithDump() {
 			held += bytes
 		}
 		same("the processes", held, inUse)
+	}
+	exact, words := r.values("#figures"), r.Texts("#figures data")
+	for i := range exact {
+		same("the wording", words[i], text.Size(exact[i]))
 	}
 	if !compared {
 		r.t.Errorf("`%s` has no card for %q", command, when)

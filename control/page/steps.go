@@ -65,7 +65,7 @@ func (b *builder) chooseCloseUp(rows *store.StepRows, detail window) {
 			near.Title = "Around " + chief.Name
 		}
 	}
-	if near.From < near.To && (near.To-near.From)*5 < b.run.Summary.Events {
+	if near.From < near.To && (near.To-near.From)*10 < b.run.Summary.Events {
 		b.CloseUp = near
 	}
 }

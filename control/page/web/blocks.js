@@ -6,10 +6,13 @@ const BLOCKS_TAB = {
   title: "Blocks",
   fields: [],
   mount(panel) {
-    const order = { title: "Idle", descending: true };
+    const order = { title: "Idle", descending: true, rows: 8 };
     return () => {
-      const { caches } = liveSet();
-      fill(panel, caches.length ? caches.map((cache) => cacheSection(cache, order)) : emptyNote("The job holds no blocks here at this moment."));
+      const { caches, holders } = liveSet();
+      const leftOut = holders.filter((holder) => holder.driver > 0).length - caches.length;
+      fill(panel,
+        caches.length ? caches.map((cache) => cacheSection(cache, order)) : emptyNote("The job holds no blocks here at this moment."),
+        leftOut > 0 && emptyNote(`${plural(leftOut, "smaller process")} not drawn.`));
     };
   },
 };
@@ -25,17 +28,19 @@ function cacheSection(cache, order) {
   const [offset] = (roomiest && gapsIn(roomiest).sort((a, b) => b[1] - a[1])[0]) ?? [0];
   // A line of the map stands for this many bytes.
   const line = Math.max(cache.blocks[0]?.bytes ?? 0, held / 8, offset + Math.min(asked, held), 1);
-  const partlyIdle = cache.blocks.filter((block) => block.idle > 0);
+  const partlyIdle = cache.blocks.filter((block) => block.idle > 0 && block.pieces.length > 0);
+  const empty = sum(cache.blocks, (block) => (block.pieces.length ? 0 : block.bytes));
 
   return h("section.cache", {},
     data.processes.length > 1 && h("h3", {}, processName(cache.process)),
     h("dl.figures", {},
       figure("Blocks", formatCount(cache.blocks.length + cache.leftOut)),
       figure("Idle in them", sizeOf(cache.idle)),
+      empty > 0 && figure("Of that, in empty blocks", sizeOf(empty)),
       !cache.expandable && figure("Largest gap", sizeOf(cache.largestGap)),
       asked > 0 && figure("Request", sizeOf(asked))),
     cache.expandable && h("p.quiet", {}, "Expandable segments are not drawn: their tensors do not lie in fixed blocks."),
-    h("div.map", { role: "img", "aria-label": "The blocks and their tensors, to scale. The table below lists those with idle memory." },
+    h("div.map", { role: "img", "aria-label": "The blocks and their tensors, to scale. The table below lists those that are partly idle." },
       asked > 0 && h("div.asked", { style: { textAlign: offset > 0.8 * line ? "right" : "left" } },
         h("div", { style: { marginLeft: percent(offset > 0.8 * line ? 0 : offset, line) } },
           `The request: ${formatSize(asked)}`, offset + asked > line && ", cut short here"),
@@ -78,7 +83,6 @@ const BLOCK_COLUMNS = [
     title: "Kept from being given back by",
     cell: (block) => {
       const sites = [...new Set(block.pieces.map((piece) => piece[2]))];
-      if (!sites.length) return h("span.quiet", {}, "nothing: it is empty");
       return [
         ...sites.slice(0, 3).map((site) => h("span.named", {}, swatch(sitePaint(site)), data.sites[site].label)),
         sites.length > 3 && `and ${sites.length - 3} more`,

@@ -1,4 +1,4 @@
-// Figures in words. Sizes and durations read as those of control/text do.
+// Figures in words. Sizes read exactly as those of control/text do.
 
 /** @param {?number} bytes */
 function formatSize(bytes) {
@@ -23,16 +23,21 @@ const DAY = 24 * HOUR;
  * @param {number} ms
  * @param {number} [grain] the smallest difference that has to show
  */
-function formatTime(ms, grain = Math.max(ms / 200, 100)) {
+function formatTime(ms, grain = Math.max(ms / 100, 100)) {
   if (ms < SECOND) return `${Math.round(ms)} ms`;
   const decimals = clamp(Math.ceil(-Math.log10(grain / SECOND)), 0, 3);
-  const words = [];
-  for (const [length, name] of /** @type {const} */ ([[DAY, "d"], [HOUR, "h"], [MINUTE, "min"]])) {
-    if (ms >= length) words.push(`${Math.floor(ms / length)} ${name}`);
-    ms %= length;
-    if (words.length && (grain >= length / 2 || ms === 0)) return words.join(" ");
+  const unit = 10 ** (3 - decimals);
+  ms = Math.round(ms / unit) * unit;
+  const [days, hours, minutes] = [ms / DAY, (ms % DAY) / HOUR, (ms % HOUR) / MINUTE].map(Math.floor);
+  const seconds = ((ms % MINUTE) / SECOND).toFixed(decimals);
+  if (ms < MINUTE) return `${seconds} s`;
+  const fine = grain < MINUTE / 2;
+  if (fine && ms >= HOUR) {
+    const clock = `${hours}:${String(minutes).padStart(2, "0")}:${Number(seconds) < 10 ? "0" : ""}${seconds}`;
+    return days ? `${days} d ${clock}` : clock;
   }
-  return [...words, `${(ms / SECOND).toFixed(decimals)} s`].join(" ");
+  return [days && `${days} d`, hours && `${hours} h`, minutes && (!days || grain < HOUR / 5) && `${minutes} min`, fine && ms % MINUTE && `${seconds} s`]
+    .filter(Boolean).join(" ");
 }
 
 /** @param {number} n */

@@ -109,8 +109,18 @@ function drawLimits(pen, { samples, quotas, ceiling, failures, axis }) {
   if (beyond.length) drawTag(pen, `↑ ${beyond.join(", ")}`, 0, -8, "quiet", "surface");
 }
 
+/** How far down an upright line may go: to the axis, or to the tip of a spike that it would cover. @param {Pen} pen @param {Picture} picture @param {number} x */
+function lineEnd(pen, { samples }, x) {
+  const xs = samples.map((sample) => pen.left(sample.x));
+  const columns = samples.slice(0, -1);
+  const topAt = (/** @type {number} */ shift) => pen.top(state.card.inUse[columns[lastUpTo(xs, pen.left(x) + shift)]?.at] ?? 0);
+  const tip = Math.min(topAt(-1), topAt(0), topAt(1));
+  return Math.min(topAt(-5), topAt(5)) - tip > 10 ? tip - 3 : pen.height;
+}
+
 /** Each failed request, as a bar of its size on top of what was held. @param {Pen} pen @param {Picture} picture */
-function drawFailures(pen, { failures, axis }) {
+function drawFailures(pen, picture) {
+  const { failures, axis } = picture;
   const { context } = pen;
   const chosen = failures.find(({ failure }) => failure.index === state.moment.index) ?? failures.find(({ failure }) => failure.final) ?? failures.at(-1);
   for (const bar of failures) {
@@ -123,7 +133,7 @@ function drawFailures(pen, { failures, axis }) {
     context.fillStyle = colour(paint);
     context.fillRect(left - half, top, 2 * half, bottom - top);
     if (top === 0) context.fill(new Path2D(`M${left - half - 4} 0h${2 * half + 8}L${left} -10Z`));
-    drawLine(pen, paint, [[left, bottom], [left, pen.height]], [2, 3]);
+    drawLine(pen, paint, [[left, bottom], [left, Math.max(lineEnd(pen, picture, failure[axis]), bottom)]], [2, 3]);
   }
   if (!chosen) return;
   const { failure, base } = chosen;
@@ -135,15 +145,17 @@ function drawFailures(pen, { failures, axis }) {
 }
 
 /** A notch for each moment that can be picked, and a line at the one that is. @param {Pen} pen @param {Picture} picture */
-function drawMoments(pen, { span, axis }) {
+function drawMoments(pen, picture) {
+  const { span, axis } = picture;
+  const notch = colour("notch");
   for (const moment of data.moments.filter((m) => span[0] <= m[axis] && m[axis] <= span[1])) {
     const left = pen.left(moment[axis]);
-    pen.context.fillStyle = colour(moment === state.moment ? "accent" : "notch");
+    pen.context.fillStyle = moment === state.moment ? colour("accent") : notch;
     if (moment !== state.moment) {
       pen.context.fillRect(Math.round(left), pen.height + 2, 1, 4);
       continue;
     }
     pen.context.fill(new Path2D(`M${left} ${pen.height}l6 9h-12Z`));
-    if (!requestOn()) drawLine(pen, "accent", [[left, 0], [left, pen.height]], [], 2);
+    if (!requestOn()) drawLine(pen, "accent", [[left, 0], [left, lineEnd(pen, picture, moment[axis])]], [], 1.5);
   }
 }

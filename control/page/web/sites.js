@@ -24,6 +24,7 @@ const SITES_TAB = {
     fill(panel, h("div.toolbar", {}, search, found), holder);
 
     function draw() {
+      update({ highlight: null }); // a row that is replaced never hears the pointer leave
       const words = search.value.toLowerCase().split(/\s+/);
       const rows = siteRows().filter((row) => {
         const text = [...Object.values(data.sites[row.site]), row.roles].join("\n").toLowerCase();

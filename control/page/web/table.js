@@ -9,9 +9,14 @@
  * @property {boolean} [number] aligned to the right, and sorted with the largest first
  */
 
-/** @typedef {{title: string, descending: boolean}} Order It outlives its table, which is made anew for each moment. */
+/**
+ * @typedef {object} Order It outlives its table, which is made anew for each moment.
+ * @property {string} title of the column to sort by
+ * @property {boolean} descending
+ * @property {number} [rows] how many to show at first
+ */
 
-const ROWS_AT_ONCE = 100;
+const ROWS_AT_ONCE = 50;
 const collator = new Intl.Collator("en", { numeric: true });
 
 /** @template Row @param {string} title @param {(row: Row) => ?number} bytes @returns {Column<Row>} */
@@ -37,7 +42,7 @@ function sortableTable(rows, columns, order, attributesOf = () => ({})) {
   const heads = columns.map((column) =>
     h(column.number ? "th.number" : "th", { scope: "col" },
       column.key ? h("button", { onclick: () => sortBy(column) }, column.title) : column.title));
-  let limit = ROWS_AT_ONCE;
+  let limit = order.rows ?? ROWS_AT_ONCE;
 
   /** @param {Column<Row>} column */
   function sortBy(column) {

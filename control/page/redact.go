@@ -1,0 +1,35 @@
+package page
+
+import (
+	"regexp"
+	"strings"
+
+	"github.com/cudaguard/cudaguard/control/replay"
+	"github.com/cudaguard/cudaguard/control/text"
+)
+
+// folders matches an absolute path, or what is left of one, up to its last slash, and what stands before it.
+var folders = regexp.MustCompile(`(^|[\s("'=` + "`" + `])…?/\S*/`)
+
+// redactor takes what Options.Redact leaves out from the sentences of a verdict and of a run's notes.
+func redactor(run *replay.Run) func(sentence string) string {
+	secrets := []string{run.Path(), text.Command(run.Run.Command...)}
+	for _, p := range run.Run.Processes {
+		secrets = append(secrets, text.Command(p.Command...), p.Dir)
+	}
+	for _, sample := range run.Samples() {
+		for _, t := range sample.Tenants {
+			secrets = append(secrets, t.Name)
+		}
+	}
+	var pairs []string
+	for _, secret := range append(secrets, run.Run.Segments, run.Run.Dir, run.Run.Host) {
+		if len(secret) > 3 { // a shorter one, such as "/", would spoil the sentence and hide nothing
+			pairs = append(pairs, secret, "…")
+		}
+	}
+	replacer := strings.NewReplacer(pairs...)
+	return func(sentence string) string {
+		return folders.ReplaceAllString(replacer.Replace(sentence), "$1…/")
+	}
+}
