@@ -78,7 +78,8 @@ func pointerMovesTheView(t *testing.T, r *reader) {
 	wheel := func(key kb.Modifier, by float64) func() {
 		return func() {
 			x, y := r.Point(plot, 0.5)
-			r.Do(chromedp.MouseEvent("mouseWheel", x, y, chromedp.ButtonModifiers(key), func(p *input.DispatchMouseEventParams) { p.DeltaY = by }))
+			turn := func(p *input.DispatchMouseEventParams) { p.DeltaX, p.DeltaY = 0.01, by } // a zero would not be sent
+			r.Do(chromedp.MouseEvent("mouseWheel", x, y, chromedp.ButtonModifiers(key), turn))
 		}
 	}
 	if _, length := change(wheel(kb.ModifierCtrl, -100)); length >= 0 {
