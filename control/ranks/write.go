@@ -20,6 +20,7 @@ func (j *Job) WriteJSON(w io.Writer, rows int) error {
 	shown := *j
 	shown.Ranks = j.chosen(rows)
 	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(shown)
 }

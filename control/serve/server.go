@@ -124,7 +124,7 @@ func (s *server) watch(ctx context.Context) {
 // chunkShare is how many events one job may hold in memory before they are packed. It moves in powers of
 // two, since each fall ends a chunk.
 func (s *server) chunkShare() int {
-	const ofAllJobs, least = 1 << 21, 1 << 12
+	const ofAllJobs, least = 1 << 20, 1 << 12
 	return max(ofAllJobs>>bits.Len64(uint64(s.running.Load())), least)
 }
 
