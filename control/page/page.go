@@ -21,6 +21,10 @@ import (
 	"github.com/cudaguard/cudaguard/control/text"
 )
 
+// policy allows the page's own script and style sheet, and forbids requests and the parsing of markup.
+const policy = "default-src 'none'; script-src '%s'; style-src '%s'; img-src data:; " +
+	"base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
+
 //go:embed web
 var web embed.FS
 
@@ -88,7 +92,7 @@ func Write(ctx context.Context, w io.Writer, run *replay.Run, options Options) e
 	script := "/*!\n" + asset("uplot/LICENSE") + "*/\n" + asset("uplot/uPlot.iife.min.js") +
 		"(() => {\n\"use strict\";\n" + asset(scripts...) + "})();\n"
 	doc := document{
-		Policy: fmt.Sprintf("default-src 'none'; script-src '%s'; style-src '%s'; img-src data:; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'", digest(script), digest(style)),
+		Policy: fmt.Sprintf(policy, digest(script), digest(style)),
 		Style:  template.CSS(style), Script: template.JS(script), Data: template.HTML(packed),
 		Facts: facts(run), Redacted: options.Redact, Notes: verdict.Missing, Verdict: verdict,
 	}

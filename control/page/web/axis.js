@@ -23,7 +23,11 @@ function zoomTo(from, to) {
   update({ zoom: length >= end ? null : [start, start + length] });
 }
 
-/** Zooms in (factor < 1) or out around a place; by default the chosen moment, if it is in view. @param {number} factor @param {number} [around] */
+/**
+ * Zooms in (factor < 1) or out around a place; by default the chosen moment, if it is in view.
+ * @param {number} factor
+ * @param {number} [around]
+ */
 function zoomBy(factor, around) {
   const [from, to] = inView();
   const picked = xOf(state.moment);
@@ -37,7 +41,12 @@ function panBy(share) {
   zoomTo(from + share * (to - from), to + share * (to - from));
 }
 
-/** The nearest place on one axis to a place on the other. @param {number} x @param {State["axis"]} from @param {State["axis"]} to */
+/**
+ * The nearest place on one axis to a place on the other.
+ * @param {number} x
+ * @param {State["axis"]} from
+ * @param {State["axis"]} to
+ */
 function convert(x, from, to) {
   return from === to ? x : (state.card[to][lastUpTo(state.card[from], x)] ?? 0);
 }
@@ -73,7 +82,9 @@ function pickAhead(count) {
 function momentNear(x, reach, axis = state.axis) {
   const distance = (/** @type {Moment} */ m) => Math.max(Math.abs(m[axis] - x), reach);
   const rank = (/** @type {Moment} */ m) => (m.request ? 2 : m.name && m.at !== "end" ? 1 : 0);
-  return data.moments.reduce((a, b) => ((distance(a) - distance(b) || rank(b) - rank(a) || liveSet(b).inUse - liveSet(a).inUse) > 0 ? b : a));
+  return data.moments.reduce((a, b) =>
+    (distance(a) - distance(b) || rank(b) - rank(a) || liveSet(b).inUse - liveSet(a).inUse) > 0 ? b : a,
+  );
 }
 
 /** The usual length of a step within a span, or 0 if it has too few. @param {Span} span */
@@ -81,21 +92,38 @@ function stepLength([from, to], axis = state.axis) {
   const lengths = [];
   for (let i = 1; i < data.steps.length; i++) {
     const [a, b] = [data.steps[i - 1], data.steps[i]];
-    if (b[axis] >= from && a[axis] <= to && b.number > a.number) lengths.push((b[axis] - a[axis]) / (b.number - a.number));
+    if (b[axis] >= from && a[axis] <= to && b.number > a.number)
+      lengths.push((b[axis] - a[axis]) / (b.number - a.number));
   }
   return lengths.sort((a, b) => a - b)[lengths.length >> 1] ?? 0;
 }
 
 /** Names the step at a place. Of a long run only some steps are listed. @param {number} x */
 function stepWords(x, axis = state.axis) {
-  const at = lastUpTo(data.steps.map((step) => step[axis]), x);
+  const at = lastUpTo(
+    data.steps.map((step) => step[axis]),
+    x,
+  );
   if (at < 0) return "";
   const [step, next] = [data.steps[at], data.steps[at + 1]];
   if (!next || next.number <= step.number + 1) return `step ${formatCount(step.number)}`;
   return `step ≈${formatCount(step.number + ((next.number - step.number) * (x - step[axis])) / (next[axis] - step[axis]))}`;
 }
 
-const TIME_STRIDES = [10 * SECOND, 15 * SECOND, 30 * SECOND, MINUTE, 2 * MINUTE, 5 * MINUTE, 10 * MINUTE, 30 * MINUTE, HOUR, 2 * HOUR, 6 * HOUR, 12 * HOUR];
+const TIME_STRIDES = [
+  10 * SECOND,
+  15 * SECOND,
+  30 * SECOND,
+  MINUTE,
+  2 * MINUTE,
+  5 * MINUTE,
+  10 * MINUTE,
+  30 * MINUTE,
+  HOUR,
+  2 * HOUR,
+  6 * HOUR,
+  12 * HOUR,
+];
 
 /** The first of 1, 2, 5, 10, 20… that is at least so much. @param {number} least */
 function roundStride(least) {
@@ -119,7 +147,8 @@ function multiplesIn([from, to], stride) {
 function ticksIn(span, axis, most) {
   const room = (span[1] - span[0]) / most;
   if (axis === "time") {
-    const stride = room <= 5 * SECOND ? roundStride(room) : (TIME_STRIDES.find((s) => s >= room) ?? DAY * roundStride(room / DAY));
+    const stride =
+      room <= 5 * SECOND ? roundStride(room) : (TIME_STRIDES.find((s) => s >= room) ?? DAY * roundStride(room / DAY));
     return multiplesIn(span, stride).map((x) => ({ x, label: `${formatTime(x, stride)}\n${stepWords(x, axis)}` }));
   }
   const timeAt = (/** @type {number} */ share) => convert(span[0] + share * (span[1] - span[0]), axis, "time");
@@ -133,6 +162,8 @@ function ticksIn(span, axis, most) {
     }
   }
   if (ticks.length > 1 || ticks.length >= most / 4) return ticks;
-  return multiplesIn(span, roundStride(1.3 * room))
-    .map((x) => ({ x, label: `event ${formatCount(x)}\n${stepWords(x, axis) || formatTime(convert(x, axis, "time"), grain)}` }));
+  return multiplesIn(span, roundStride(1.3 * room)).map((x) => ({
+    x,
+    label: `event ${formatCount(x)}\n${stepWords(x, axis) || formatTime(convert(x, axis, "time"), grain)}`,
+  }));
 }

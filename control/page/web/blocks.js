@@ -10,9 +10,13 @@ const BLOCKS_TAB = {
     return () => {
       const { caches, holders } = liveSet();
       const leftOut = holders.filter((holder) => holder.driver > 0).length - caches.length;
-      fill(panel,
-        caches.length ? caches.map((cache) => cacheSection(cache, order)) : emptyNote("The job holds no blocks here at this moment."),
-        leftOut > 0 && emptyNote(`${plural(leftOut, "smaller process")} not drawn.`));
+      fill(
+        panel,
+        caches.length
+          ? caches.map((cache) => cacheSection(cache, order))
+          : emptyNote("The job holds no blocks here at this moment."),
+        leftOut > 0 && emptyNote(`${plural(leftOut, "smaller process")} not drawn.`),
+      );
     };
   },
 };
@@ -23,7 +27,10 @@ function cacheSection(cache, order) {
   const asked = request?.bytes ?? 0;
   const held = sum(cache.blocks, (block) => block.bytes);
   // Where a gap comes near to holding the request, its block comes first and the request is laid over it.
-  const roomiest = asked > 0 && cache.largestGap > asked / 10 ? cache.blocks.find((block) => block.largestGap === cache.largestGap) : undefined;
+  const roomiest =
+    asked > 0 && cache.largestGap > asked / 10
+      ? cache.blocks.find((block) => block.largestGap === cache.largestGap)
+      : undefined;
   const blocks = roomiest ? [roomiest, ...cache.blocks.filter((block) => block !== roomiest)] : cache.blocks;
   const [offset] = (roomiest && gapsIn(roomiest).sort((a, b) => b[1] - a[1])[0]) ?? [0];
   // A line of the map stands for this many bytes.
@@ -31,23 +38,46 @@ function cacheSection(cache, order) {
   const partlyIdle = cache.blocks.filter((block) => block.idle > 0 && block.pieces.length > 0);
   const empty = sum(cache.blocks, (block) => (block.pieces.length ? 0 : block.bytes));
 
-  return h("section.cache", {},
+  return h(
+    "section.cache",
+    {},
     data.processes.length > 1 && h("h3", {}, processName(cache.process)),
-    h("dl.figures", {},
+    h(
+      "dl.figures",
+      {},
       figure("Blocks", formatCount(cache.blocks.length + cache.leftOut)),
       figure("Idle in them", sizeOf(cache.idle)),
       empty > 0 && figure("Of that, in empty blocks", sizeOf(empty)),
       !cache.expandable && figure("Largest gap", sizeOf(cache.largestGap)),
-      asked > 0 && figure("Request", sizeOf(asked))),
-    cache.expandable && h("p.quiet", {}, "Expandable segments are not drawn: their tensors do not lie in fixed blocks."),
-    h("div.map", { role: "img", "aria-label": "The blocks and their tensors, to scale. The table below lists those that are partly idle." },
-      asked > 0 && h("div.asked", { style: { textAlign: offset > 0.8 * line ? "right" : "left" } },
-        h("div", { style: { marginLeft: percent(offset > 0.8 * line ? 0 : offset, line) } },
-          `The request: ${formatSize(asked)}`, offset + asked > line && ", cut short here"),
-        h("div.paint-request", { style: { marginLeft: percent(offset, line), width: percent(Math.min(asked, line - offset), line) } })),
-      blocks.map((block) => blockBox(block, line))),
+      asked > 0 && figure("Request", sizeOf(asked)),
+    ),
+    cache.expandable &&
+      h("p.quiet", {}, "Expandable segments are not drawn: their tensors do not lie in fixed blocks."),
+    h(
+      "div.map",
+      {
+        role: "img",
+        "aria-label": "The blocks and their tensors, to scale. The table below lists those that are partly idle.",
+      },
+      asked > 0 &&
+        h(
+          "div.asked",
+          { style: { textAlign: offset > 0.8 * line ? "right" : "left" } },
+          h(
+            "div",
+            { style: { marginLeft: percent(offset > 0.8 * line ? 0 : offset, line) } },
+            `The request: ${formatSize(asked)}`,
+            offset + asked > line && ", cut short here",
+          ),
+          h("div.paint-request", {
+            style: { marginLeft: percent(offset, line), width: percent(Math.min(asked, line - offset), line) },
+          }),
+        ),
+      blocks.map((block) => blockBox(block, line)),
+    ),
     cache.leftOut > 0 && h("p.quiet", {}, `${plural(cache.leftOut, "smaller block")} not drawn.`),
-    partlyIdle.length > 0 && sortableTable(partlyIdle, BLOCK_COLUMNS, order));
+    partlyIdle.length > 0 && sortableTable(partlyIdle, BLOCK_COLUMNS, order),
+  );
 }
 
 /** The offset and length of what lies before each piece, and after the last. @param {Block} block */
@@ -58,18 +88,40 @@ function gapsIn({ pieces, bytes }) {
 
 /** @param {Block} block @param {number} line */
 function blockBox(block, line) {
-  const place = (/** @type {number} */ offset, /** @type {number} */ bytes) => ({ left: percent(offset, block.bytes), width: percent(bytes, block.bytes) });
-  const about = () => h("div.quiet", {}, `Block of ${formatSize(block.bytes)} at ${block.address}, ${formatSize(block.idle)} idle`);
-  return h("div.block.paint-idle", { style: { width: `calc(${percent(block.bytes, line)} - 3px)` }, ...tipOf(about) },
-    gapsIn(block).map(([offset, length]) => length > line / 14 && h("span.gap", { style: place(offset, length) }, `${formatSize(length)} idle`)),
-    block.pieces.map(([offset, length, site, count]) => h(`span.piece.paint-${sitePaint(site)}`, {
-      style: place(offset, length),
-      ...tipOf(() => [
-        h("div", {}, swatch(sitePaint(site)), h("strong", {}, data.sites[site].label), count > 1 && ` and its neighbours, ${formatCount(count)} in all`),
-        h("div", {}, sizeOf(length)),
-        about(),
-      ]),
-    }, length > line / 8 && data.sites[site].label)));
+  const place = (/** @type {number} */ offset, /** @type {number} */ bytes) => ({
+    left: percent(offset, block.bytes),
+    width: percent(bytes, block.bytes),
+  });
+  const about = () =>
+    h("div.quiet", {}, `Block of ${formatSize(block.bytes)} at ${block.address}, ${formatSize(block.idle)} idle`);
+  return h(
+    "div.block.paint-idle",
+    { style: { width: `calc(${percent(block.bytes, line)} - 3px)` }, ...tipOf(about) },
+    gapsIn(block).map(
+      ([offset, length]) =>
+        length > line / 14 && h("span.gap", { style: place(offset, length) }, `${formatSize(length)} idle`),
+    ),
+    block.pieces.map(([offset, length, site, count]) =>
+      h(
+        `span.piece.paint-${sitePaint(site)}`,
+        {
+          style: place(offset, length),
+          ...tipOf(() => [
+            h(
+              "div",
+              {},
+              swatch(sitePaint(site)),
+              h("strong", {}, data.sites[site].label),
+              count > 1 && ` and its neighbours, ${formatCount(count)} in all`,
+            ),
+            h("div", {}, sizeOf(length)),
+            about(),
+          ]),
+        },
+        length > line / 8 && data.sites[site].label,
+      ),
+    ),
+  );
 }
 
 /** @type {Column<Block>[]} */

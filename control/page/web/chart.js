@@ -40,7 +40,10 @@ function compose(span, axis, pixels) {
   const step = stepLength(span, axis);
   const floors = extremes(card.floor, samples, Math.min).map((bytes, i) => {
     const { first, last } = samples[i];
-    const covered = Math.max((samples[i + 1]?.x ?? 0) - samples[i].x, (card[axis][last + 1] ?? 0) - (card[axis][first - 1] ?? Infinity));
+    const covered = Math.max(
+      (samples[i + 1]?.x ?? 0) - samples[i].x,
+      (card[axis][last + 1] ?? 0) - (card[axis][first - 1] ?? Infinity),
+    );
     return step > 0 && covered >= step && bytes < card.inUse[samples[i].at] ? bytes : null;
   });
 
@@ -66,7 +69,8 @@ function compose(span, axis, pixels) {
 function describeColumn({ samples, bands, floors, axis }, column) {
   const { card } = state;
   const { at } = samples[column];
-  const row = (/** @type {Child[]} */ label, /** @type {number} */ bytes, kind = "div.row") => h(kind, {}, h("span", {}, label), sizeOf(bytes));
+  const row = (/** @type {Child[]} */ label, /** @type {number} */ bytes, kind = "div.row") =>
+    h(kind, {}, h("span", {}, label), sizeOf(bytes));
   const rows = bands.map(({ layer, tops }, place) => {
     const bytes = tops[column] - (bands[place - 1]?.tops[column] ?? 0);
     return bytes > 0 && row([swatch(layer.paint), layer.label], bytes);
@@ -116,21 +120,30 @@ class Chart {
       if (dims) return colour(layer.id === state.highlight ? (layer.history ? layer.paint : "quiet") : "dimmed");
       return layer === IDLE ? hatching("idle-stripe", "idle") : colour(layer.paint);
     };
-    this.plot = new Plot({
-      width: this.element.clientWidth,
-      height: this.element.clientHeight,
-      padding: [20, 14, 0, 0],
-      legend: { show: false },
-      cursor: { y: false, points: { show: false }, drag: { x: this.zooms, setScale: false, dist: 5 }, bind: { dblclick: () => null } },
-      scales: { x: { time: false, range: () => this.paddedSpan() }, y: { range: () => [0, this.picture.ceiling] } },
-      series: [
-        {},
-        ...this.picture.bands.map(({ layer }) => ({ ...stepped, width: 0, fill: paintOf(layer) })).reverse(),
-        { ...stepped, width: 1, stroke: colour("floor") },
-      ],
-      axes: this.axes(),
-      hooks: { draw: [(/** @type {any} */ plot) => this.drawMarks(plot)], setSelect: [() => this.zoomToSelection()] },
-    }, columns, this.element);
+    this.plot = new Plot(
+      {
+        width: this.element.clientWidth,
+        height: this.element.clientHeight,
+        padding: [20, 14, 0, 0],
+        legend: { show: false },
+        cursor: {
+          y: false,
+          points: { show: false },
+          drag: { x: this.zooms, setScale: false, dist: 5 },
+          bind: { dblclick: () => null },
+        },
+        scales: { x: { time: false, range: () => this.paddedSpan() }, y: { range: () => [0, this.picture.ceiling] } },
+        series: [
+          {},
+          ...this.picture.bands.map(({ layer }) => ({ ...stepped, width: 0, fill: paintOf(layer) })).reverse(),
+          { ...stepped, width: 1, stroke: colour("floor") },
+        ],
+        axes: this.axes(),
+        hooks: { draw: [(/** @type {any} */ plot) => this.drawMarks(plot)], setSelect: [() => this.zoomToSelection()] },
+      },
+      columns,
+      this.element,
+    );
     this.listen(this.plot.over);
   }
 
@@ -141,14 +154,29 @@ class Chart {
   }
 
   axes() {
-    const common = { stroke: colour("quiet"), font: `11px ${getComputedStyle(document.body).fontFamily}`, ticks: { show: false } };
+    const common = {
+      stroke: colour("quiet"),
+      font: `11px ${getComputedStyle(document.body).fontFamily}`,
+      ticks: { show: false },
+    };
     const ticks = () => ticksIn(this.picture.span, this.picture.axis, Math.max(this.element.clientWidth / 95, 2));
     const sizes = () => multiplesIn([0, this.picture.ceiling], 2 ** Math.ceil(Math.log2(this.picture.ceiling / 7)));
     return [
-      { ...common, size: 44, gap: 12, lineGap: 1.25, grid: { show: false }, splits: () => ticks().map((t) => t.x), values: () => ticks().map((t) => t.label) },
       {
-        ...common, size: SIZE_AXIS_WIDTH, grid: { stroke: colour("line"), width: 1 },
-        splits: sizes, values: () => sizes().map((bytes) => (bytes ? formatSize(bytes).replace(".0", "") : "0")),
+        ...common,
+        size: 44,
+        gap: 12,
+        lineGap: 1.25,
+        grid: { show: false },
+        splits: () => ticks().map((t) => t.x),
+        values: () => ticks().map((t) => t.label),
+      },
+      {
+        ...common,
+        size: SIZE_AXIS_WIDTH,
+        grid: { stroke: colour("line"), width: 1 },
+        splits: sizes,
+        values: () => sizes().map((bytes) => (bytes ? formatSize(bytes).replace(".0", "") : "0")),
       },
     ];
   }
@@ -159,12 +187,19 @@ class Chart {
     const ratio = Plot.pxRatio;
     /** @type {Pen} */
     const pen = {
-      context, width: bbox.width / ratio, height: bbox.height / ratio,
-      left: (x) => plot.valToPos(x, "x"), top: (bytes) => plot.valToPos(bytes, "y"),
+      context,
+      width: bbox.width / ratio,
+      height: bbox.height / ratio,
+      left: (x) => plot.valToPos(x, "x"),
+      top: (bytes) => plot.valToPos(bytes, "y"),
     };
     context.save();
     context.setTransform(ratio, 0, 0, ratio, bbox.left, bbox.top);
-    Object.assign(context, { font: `600 11.5px ${getComputedStyle(document.body).fontFamily}`, textAlign: "left", textBaseline: "middle" });
+    Object.assign(context, {
+      font: `600 11.5px ${getComputedStyle(document.body).fontFamily}`,
+      textAlign: "left",
+      textBaseline: "middle",
+    });
     for (const draw of [drawSteps, drawNames, drawLimits, drawMoments, drawFailures]) draw(pen, this.picture);
     context.restore();
   }
@@ -177,22 +212,36 @@ class Chart {
 
   /** @param {HTMLElement} over the plot's area */
   listen(over) {
-    const xAt = (/** @type {MouseEvent} */ event, shift = 0) => this.plot.posToVal(event.clientX + shift - over.getBoundingClientRect().left, "x");
-    over.addEventListener("click", (event) => pick(momentNear(xAt(event), xAt(event, 6) - xAt(event), this.picture.axis)));
+    const xAt = (/** @type {MouseEvent} */ event, shift = 0) =>
+      this.plot.posToVal(event.clientX + shift - over.getBoundingClientRect().left, "x");
+    over.addEventListener("click", (event) =>
+      pick(momentNear(xAt(event), xAt(event, 6) - xAt(event), this.picture.axis)),
+    );
     over.addEventListener("mouseleave", hideTip);
     over.addEventListener("mousemove", (event) => {
-      const column = lastUpTo(this.picture.samples.map((sample) => sample.x), xAt(event));
+      const column = lastUpTo(
+        this.picture.samples.map((sample) => sample.x),
+        xAt(event),
+      );
       if (column < 0 || event.buttons) hideTip();
       else showTip(event, describeColumn(this.picture, Math.min(column, this.picture.samples.length - 2)));
     });
     if (!this.zooms) return;
     over.addEventListener("dblclick", () => update({ zoom: null }));
-    over.addEventListener("wheel", (event) => {
-      const sideways = event.shiftKey ? event.deltaX + event.deltaY : Math.abs(event.deltaX) > Math.abs(event.deltaY) ? event.deltaX : 0;
-      if (event.ctrlKey || event.metaKey) zoomBy(Math.exp(clamp(event.deltaY / 100, -0.4, 0.4)), xAt(event));
-      else if (sideways) panBy(sideways / over.clientWidth);
-      else return; // the page scrolls
-      event.preventDefault();
-    }, { passive: false });
+    over.addEventListener(
+      "wheel",
+      (event) => {
+        const sideways = event.shiftKey
+          ? event.deltaX + event.deltaY
+          : Math.abs(event.deltaX) > Math.abs(event.deltaY)
+            ? event.deltaX
+            : 0;
+        if (event.ctrlKey || event.metaKey) zoomBy(Math.exp(clamp(event.deltaY / 100, -0.4, 0.4)), xAt(event));
+        else if (sideways) panBy(sideways / over.clientWidth);
+        else return; // the page scrolls
+        event.preventDefault();
+      },
+      { passive: false },
+    );
   }
 }

@@ -62,11 +62,17 @@ function figure(label, ...value) {
  */
 function choice(label, field, options, choose = (value) => update({ [field]: value })) {
   const buttons = options.map(([value, name]) => h("button", { onclick: () => choose(value) }, name));
-  watch([field], () => buttons.forEach((b, i) => b.setAttribute("aria-pressed", String(options[i][0] === state[field]))));
+  watch([field], () =>
+    buttons.forEach((b, i) => b.setAttribute("aria-pressed", String(options[i][0] === state[field]))),
+  );
   return h("div.choice", { role: "group", "aria-label": label, "data-choice": field }, buttons);
 }
 
-/** Shows the one tooltip beside the pointer. @param {{clientX: number, clientY: number}} pointer @param {...(Child | Child[])} content */
+/**
+ * Shows the one tooltip beside the pointer.
+ * @param {{clientX: number, clientY: number}} pointer
+ * @param {...(Child | Child[])} content
+ */
 function showTip(pointer, ...content) {
   const tip = fill(byId("tip"), ...content);
   tip.hidden = false;

@@ -18,12 +18,21 @@ const NARROWEST_CALL = 1 / 500;
 /** @param {Group[]} groups @returns {Call} */
 function callTree(groups) {
   /** @type {(label: string, user: boolean, site: number, caller: ?Call) => Call} */
-  const newCall = (label, user, site, caller) => ({ label, user, site, caller, bytes: 0, blocks: 0, callees: new Map() });
+  const newCall = (label, user, site, caller) => ({
+    label,
+    user,
+    site,
+    caller,
+    bytes: 0,
+    blocks: 0,
+    callees: new Map(),
+  });
   const root = newCall("In use", false, -1, null);
   for (const group of groups) {
     const site = siteOf(group);
     const all = framesOf(group.stack);
-    const frames = state.allFrames || !all.some((frame) => frame.user) ? all : all.filter((frame) => frame.user || frame.telling);
+    const frames =
+      state.allFrames || !all.some((frame) => frame.user) ? all : all.filter((frame) => frame.user || frame.telling);
     if (!frames.length) frames.push({ name: "", place: data.sites[site].label, user: true, telling: true });
     const path = [root];
     for (const frame of frames) {
@@ -48,10 +57,19 @@ const FLAME_TAB = {
   fields: ["allFrames"],
   mount(panel) {
     const holder = h("div");
-    fill(panel,
-      h("div.toolbar", {}, choice("Frames", "allFrames", [[false, "Your code and its layers"], [true, "Every frame"]]),
-        h("span.quiet", {}, "Click a box to zoom in, and one above it to zoom out.")),
-      holder);
+    fill(
+      panel,
+      h(
+        "div.toolbar",
+        {},
+        choice("Frames", "allFrames", [
+          [false, "Your code and its layers"],
+          [true, "Every frame"],
+        ]),
+        h("span.quiet", {}, "Click a box to zoom in, and one above it to zoom out."),
+      ),
+      holder,
+    );
     return () => {
       const root = callTree(liveSet().groups);
       if (root.bytes) drawFlame(holder, root, root);
@@ -62,7 +80,9 @@ const FLAME_TAB = {
 
 /**
  * Draws the graph with one call as wide as it is. Tab reaches one box, and the arrows move between them.
- * @param {HTMLElement} holder @param {Call} root @param {Call} zoomed
+ * @param {HTMLElement} holder
+ * @param {Call} root
+ * @param {Call} zoomed
  * @returns {HTMLElement} the zoomed call's box
  */
 function drawFlame(holder, root, zoomed) {
@@ -79,19 +99,28 @@ function drawFlame(holder, root, zoomed) {
       drawFlame(holder, root, to).focus();
     };
     const share = `${formatShare(call.bytes, root.bytes)} of what is in use, in ${plural(call.blocks, "block")}`;
-    const box = h(`button.paint-${call.site < 0 ? "shared" : sitePaint(call.site)}${call.user ? ".user" : ""}`, {
-      tabindex: call === zoomed ? 0 : -1,
-      style: { top: `${depth * FLAME_ROW}px`, left: percent(left, zoomed.bytes), width: percent(bytes, zoomed.bytes) },
-      onclick: zoom(call),
-      ...tipOf(() => [h("div", {}, h("code", {}, call.label)), h("strong", {}, sizeOf(call.bytes)), `: ${share}`]),
-      ...keysOf({
-        ArrowLeft: () => focus(row[at - 1]),
-        ArrowRight: () => focus(row[at + 1]),
-        ArrowUp: () => focus(rows[depth - 1]?.find((other) => other.call === call.caller)),
-        ArrowDown: () => focus(rows[depth + 1]?.find((other) => other.call.caller === call)),
-        Escape: zoom(root),
-      }),
-    }, h("span", {}, call.label), h("data", { value: call.bytes }, formatSize(call.bytes)));
+    const box = h(
+      `button.paint-${call.site < 0 ? "shared" : sitePaint(call.site)}${call.user ? ".user" : ""}`,
+      {
+        tabindex: call === zoomed ? 0 : -1,
+        style: {
+          top: `${depth * FLAME_ROW}px`,
+          left: percent(left, zoomed.bytes),
+          width: percent(bytes, zoomed.bytes),
+        },
+        onclick: zoom(call),
+        ...tipOf(() => [h("div", {}, h("code", {}, call.label)), h("strong", {}, sizeOf(call.bytes)), `: ${share}`]),
+        ...keysOf({
+          ArrowLeft: () => focus(row[at - 1]),
+          ArrowRight: () => focus(row[at + 1]),
+          ArrowUp: () => focus(rows[depth - 1]?.find((other) => other.call === call.caller)),
+          ArrowDown: () => focus(rows[depth + 1]?.find((other) => other.call.caller === call)),
+          Escape: zoom(root),
+        }),
+      },
+      h("span", {}, call.label),
+      h("data", { value: call.bytes }, formatSize(call.bytes)),
+    );
     row.push({ call, box });
   }
 
@@ -108,7 +137,13 @@ function drawFlame(holder, root, zoomed) {
   for (let call = zoomed.caller; call; call = call.caller) callers.unshift(call);
   callers.forEach((call, depth) => place(call, depth, 0, zoomed.bytes));
   descend(zoomed, callers.length, 0);
-  fill(holder, h("div.flame", { role: "group", "aria-label": "Flame graph", style: { height: `${rows.length * FLAME_ROW}px` } },
-    rows.flat().map(({ box }) => box)));
+  fill(
+    holder,
+    h(
+      "div.flame",
+      { role: "group", "aria-label": "Flame graph", style: { height: `${rows.length * FLAME_ROW}px` } },
+      rows.flat().map(({ box }) => box),
+    ),
+  );
   return rows[callers.length][0].box;
 }

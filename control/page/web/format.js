@@ -36,8 +36,14 @@ function formatTime(ms, grain = Math.max(ms / 100, 100)) {
     const clock = `${hours}:${String(minutes).padStart(2, "0")}:${Number(seconds) < 10 ? "0" : ""}${seconds}`;
     return days ? `${days} d ${clock}` : clock;
   }
-  return [days && `${days} d`, hours && `${hours} h`, minutes && (!days || grain < HOUR / 5) && `${minutes} min`, fine && ms % MINUTE && `${seconds} s`]
-    .filter(Boolean).join(" ");
+  return [
+    days && `${days} d`,
+    hours && `${hours} h`,
+    minutes && (!days || grain < HOUR / 5) && `${minutes} min`,
+    fine && ms % MINUTE && `${seconds} s`,
+  ]
+    .filter(Boolean)
+    .join(" ");
 }
 
 /** @param {number} n */
@@ -87,10 +93,14 @@ function groupBy(items, keyOf) {
   return groups;
 }
 
-/** The place of the last value that is at most `limit` in a sorted list, or -1. @param {number[]} sorted @param {number} limit */
+/**
+ * The place of the last value that is at most `limit` in a sorted list, or -1.
+ * @param {number[]} sorted
+ * @param {number} limit
+ */
 function lastUpTo(sorted, limit) {
   let low = 0;
-  for (let high = sorted.length; low < high; ) {
+  for (let high = sorted.length; low < high;) {
     const middle = (low + high) >> 1;
     if (sorted[middle] <= limit) low = middle + 1;
     else high = middle;

@@ -48,36 +48,49 @@ const DIVISIONS = {
   site: {
     rest: "Other sites",
     keyOf: (group) => siteOf(group),
-    parts: (card) => data.coloured
-      .filter((key) => card.sites[key])
-      .map((key) => ({ key, label: data.sites[key].label, paint: sitePaint(key), history: card.sites[key] }))
-      .map((part) => ({ part, churn: churn(part.history) }))
-      .sort((a, b) => a.churn - b.churn)
-      .map(({ part }) => part),
+    parts: (card) =>
+      data.coloured
+        .filter((key) => card.sites[key])
+        .map((key) => ({ key, label: data.sites[key].label, paint: sitePaint(key), history: card.sites[key] }))
+        .map((part) => ({ part, churn: churn(part.history) }))
+        .sort((a, b) => a.churn - b.churn)
+        .map(({ part }) => part),
   },
   role: {
     rest: "Role not known",
     keyOf: (group) => group.role,
-    parts: (card) => data.roles
-      .map((label, key) => ({ key, label, paint: ROLE_PAINTS[key], history: card.roles[key] }))
-      .filter((part) => part.history),
+    parts: (card) =>
+      data.roles
+        .map((label, key) => ({ key, label, paint: ROLE_PAINTS[key], history: card.roles[key] }))
+        .filter((part) => part.history),
   },
   stream: {
     rest: "Other streams",
     keyOf: (group) => group.stream,
-    parts: (card) => rankedStreams(card).slice(0, COLOURS)
-      .map((key, place) => ({ key, label: data.streams[key].label, paint: calmPaint(place), history: card.streams[key] }))
-      .sort((a, b) => a.key - b.key),
+    parts: (card) =>
+      rankedStreams(card)
+        .slice(0, COLOURS)
+        .map((key, place) => ({
+          key,
+          label: data.streams[key].label,
+          paint: calmPaint(place),
+          history: card.streams[key],
+        }))
+        .sort((a, b) => a.key - b.key),
   },
   process: {
     rest: "Other processes",
     keyOf: (group) => data.streams[group.stream].process,
-    parts: (card) => [...groupBy(rankedStreams(card), (stream) => data.streams[stream].process)].slice(0, COLOURS)
-      .map(([key, streams]) => ({
-        key, label: processName(key), paint: processPaint(key),
-        history: card.index.map((_, at) => sum(streams, (stream) => card.streams[stream][at])),
-      }))
-      .sort((a, b) => a.key - b.key),
+    parts: (card) =>
+      [...groupBy(rankedStreams(card), (stream) => data.streams[stream].process)]
+        .slice(0, COLOURS)
+        .map(([key, streams]) => ({
+          key,
+          label: processName(key),
+          paint: processPaint(key),
+          history: card.index.map((_, at) => sum(streams, (stream) => card.streams[stream][at])),
+        }))
+        .sort((a, b) => a.key - b.key),
   },
 };
 
@@ -86,7 +99,10 @@ const DIVISIONS = {
  * @param {number[]} history
  */
 function churn(history) {
-  return history.reduce((total, bytes, at) => total + Math.abs(bytes - (history[at - 1] ?? 0)), 0) / sum(history, (bytes) => bytes);
+  return (
+    history.reduce((total, bytes, at) => total + Math.abs(bytes - (history[at - 1] ?? 0)), 0) /
+    sum(history, (bytes) => bytes)
+  );
 }
 
 /** @type {Map<string, Layer[]>} */
@@ -121,7 +137,10 @@ function sharesNow() {
   return [...inUse, [IDLE, idleBytes(live)], [OVERHEAD, live.overhead ?? 0], [OTHERS, live.others ?? 0]];
 }
 
-/** Attributes that pick a layer out in the timeline while an element has the pointer or the focus. @param {string} id */
+/**
+ * Attributes that pick a layer out in the timeline while an element has the pointer or the focus.
+ * @param {string} id
+ */
 function highlights(id) {
   const on = () => update({ highlight: id });
   const off = () => update({ highlight: null });

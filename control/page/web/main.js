@@ -39,9 +39,22 @@ async function main() {
   update({
     card: data.cards.find((card) => card.id === data.card) ?? data.cards[0],
     moment: data.moments.find((moment) => moment.index === data.chief),
-    by: data.by, axis: "index", zoom: null, highlight: null, tab: data.tab, allFrames: false, sameScale: true, width: views.clientWidth,
+    by: data.by,
+    axis: "index",
+    zoom: null,
+    highlight: null,
+    tab: data.tab,
+    allFrames: false,
+    sameScale: true,
+    width: views.clientWidth,
   });
-  mountMoment({ sites: SITES_TAB, flame: FLAME_TAB, blocks: BLOCKS_TAB, streams: STREAMS_TAB, processes: PROCESSES_TAB });
+  mountMoment({
+    sites: SITES_TAB,
+    flame: FLAME_TAB,
+    blocks: BLOCKS_TAB,
+    streams: STREAMS_TAB,
+    processes: PROCESSES_TAB,
+  });
   mountTimeline();
   mountKeys();
   new ResizeObserver(() => requestAnimationFrame(() => update({ width: views.clientWidth }))).observe(views);
@@ -50,6 +63,7 @@ async function main() {
 }
 
 main().catch((error) => {
-  byId("trouble").textContent = `The pictures could not be drawn (${error}). They need the whole file, and a browser of 2023 or later.`;
+  byId("trouble").textContent =
+    `The pictures could not be drawn (${error}). They need the whole file, and a browser of 2023 or later.`;
   throw error;
 });

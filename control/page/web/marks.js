@@ -35,7 +35,12 @@ function drawLine({ context }, paint, corners, dashes = [], lineWidth = 1) {
 
 /**
  * Words on a plate, kept within the plot.
- * @param {Pen} pen @param {string} words @param {number} left @param {number} middle @param {string} ink @param {string} plate
+ * @param {Pen} pen
+ * @param {string} words
+ * @param {number} left
+ * @param {number} middle
+ * @param {string} ink
+ * @param {string} plate
  * @param {number} [anchor] 0 if the plate begins at `left`, and 1 if it ends there
  */
 function drawTag({ context, width }, words, left, middle, ink, plate, anchor = 0) {
@@ -49,7 +54,11 @@ function drawTag({ context, width }, words, left, middle, ink, plate, anchor = 0
   context.fillText(words, start + 6, middle + 0.5);
 }
 
-/** Writes each layer's name and size where it is thickest, if there is room. @param {Pen} pen @param {Picture} picture */
+/**
+ * Writes each layer's name and size where it is thickest, if there is room.
+ * @param {Pen} pen
+ * @param {Picture} picture
+ */
 function drawNames(pen, { bands, samples }) {
   const lefts = samples.map((sample) => clamp(pen.left(sample.x), 0, pen.width));
   bands.forEach(({ layer, tops }, place) => {
@@ -62,7 +71,8 @@ function drawNames(pen, { bands, samples }) {
         lower = Math.max(lower, bands[place - 1]?.tops[i] ?? 0);
       }
       // Among places that are about as good, the one nearest the middle.
-      const room = pen.top(lower) - pen.top(upper) - (2 * Math.abs(lefts[first] + length / 2 - pen.width / 2)) / pen.width;
+      const room =
+        pen.top(lower) - pen.top(upper) - (2 * Math.abs(lefts[first] + length / 2 - pen.width / 2)) / pen.width;
       if (room > best.room) best = { room, left: lefts[first], middle: pen.top((upper + lower) / 2) };
     }
     pen.context.fillStyle = colour(/^c\d/.test(layer.paint) ? "on-colour" : "ink");
@@ -70,13 +80,20 @@ function drawNames(pen, { bands, samples }) {
   });
 }
 
-/** Lines between steps where they are far enough apart, and a bar over each evaluation. @param {Pen} pen @param {Picture} picture */
+/**
+ * Lines between steps where they are far enough apart, and a bar over each evaluation.
+ * @param {Pen} pen
+ * @param {Picture} picture
+ */
 function drawSteps(pen, { span, axis }) {
   const within = (/** @type {number} */ x) => clamp(pen.left(x), 0, pen.width);
   if (pen.left(stepLength(span, axis)) - pen.left(0) >= 12) {
     for (const step of data.steps.filter((s) => span[0] <= s[axis] && s[axis] <= span[1])) {
       const left = Math.round(pen.left(step[axis])) + 0.5;
-      drawLine(pen, "step", [[left, 0], [left, pen.height]]);
+      drawLine(pen, "step", [
+        [left, 0],
+        [left, pen.height],
+      ]);
     }
   }
   for (const [start, end] of data.evaluations.filter(([a, b]) => b[axis] >= span[0] && a[axis] <= span[1])) {
@@ -97,23 +114,50 @@ function drawLimits(pen, { samples, quotas, ceiling, failures, axis }) {
   if (quota !== null && quota <= ceiling) {
     const corners = samples.flatMap((sample, i) => {
       const bytes = quotas[i];
-      return bytes === null ? [] : [sample, samples[i + 1] ?? sample].map(({ x }) => [clamp(pen.left(x), 0, pen.width), Math.max(pen.top(bytes), 0)]);
+      return bytes === null
+        ? []
+        : [sample, samples[i + 1] ?? sample].map(({ x }) => [
+            clamp(pen.left(x), 0, pen.width),
+            Math.max(pen.top(bytes), 0),
+          ]);
     });
     drawLine(pen, "quota", [...corners, [pen.width, pen.top(quota)]], [6, 4], 1.5);
-    drawTag(pen, `Quota ${formatSize(quota)}`, left + (total !== null && Math.abs(pen.top(quota) - pen.top(total)) < 20 ? 104 : 0), pen.top(quota), "surface", "quota");
+    drawTag(
+      pen,
+      `Quota ${formatSize(quota)}`,
+      left + (total !== null && Math.abs(pen.top(quota) - pen.top(total)) < 20 ? 104 : 0),
+      pen.top(quota),
+      "surface",
+      "quota",
+    );
   } else if (quota !== null) beyond.push(`quota ${formatSize(quota)}`);
   if (total !== null && total <= ceiling) {
-    drawLine(pen, "ink", [[0, pen.top(total)], [pen.width, pen.top(total)]], [], 1.5);
+    drawLine(
+      pen,
+      "ink",
+      [
+        [0, pen.top(total)],
+        [pen.width, pen.top(total)],
+      ],
+      [],
+      1.5,
+    );
     drawTag(pen, `Card ${formatSize(total)}`, left, pen.top(total), "surface", "ink");
   } else if (total !== null) beyond.push(`card ${formatSize(total)}`);
   if (beyond.length) drawTag(pen, `↑ ${beyond.join(", ")}`, 0, -8, "quiet", "surface");
 }
 
-/** How far down an upright line may go: to the axis, or to the tip of a spike that it would cover. @param {Pen} pen @param {Picture} picture @param {number} x */
+/**
+ * How far down an upright line may go: to the axis, or to the tip of a spike that it would cover.
+ * @param {Pen} pen
+ * @param {Picture} picture
+ * @param {number} x
+ */
 function lineEnd(pen, { samples }, x) {
   const xs = samples.map((sample) => pen.left(sample.x));
   const columns = samples.slice(0, -1);
-  const topAt = (/** @type {number} */ shift) => pen.top(state.card.inUse[columns[lastUpTo(xs, pen.left(x) + shift)]?.at] ?? 0);
+  const topAt = (/** @type {number} */ shift) =>
+    pen.top(state.card.inUse[columns[lastUpTo(xs, pen.left(x) + shift)]?.at] ?? 0);
   const tip = Math.min(topAt(-1), topAt(0), topAt(1));
   return Math.min(topAt(-5), topAt(5)) - tip > 10 ? tip - 3 : pen.height;
 }
@@ -122,7 +166,10 @@ function lineEnd(pen, { samples }, x) {
 function drawFailures(pen, picture) {
   const { failures, axis } = picture;
   const { context } = pen;
-  const chosen = failures.find(({ failure }) => failure.index === state.moment.index) ?? failures.find(({ failure }) => failure.final) ?? failures.at(-1);
+  const chosen =
+    failures.find(({ failure }) => failure.index === state.moment.index) ??
+    failures.find(({ failure }) => failure.final) ??
+    failures.at(-1);
   for (const bar of failures) {
     const { failure, base } = bar;
     const paint = failure.final ? "failure" : "warning";
@@ -133,18 +180,39 @@ function drawFailures(pen, picture) {
     context.fillStyle = colour(paint);
     context.fillRect(left - half, top, 2 * half, bottom - top);
     if (top === 0) context.fill(new Path2D(`M${left - half - 4} 0h${2 * half + 8}L${left} -10Z`));
-    drawLine(pen, paint, [[left, bottom], [left, Math.max(lineEnd(pen, picture, failure[axis]), bottom)]], [2, 3]);
+    drawLine(
+      pen,
+      paint,
+      [
+        [left, bottom],
+        [left, Math.max(lineEnd(pen, picture, failure[axis]), bottom)],
+      ],
+      [2, 3],
+    );
   }
   if (!chosen) return;
   const { failure, base } = chosen;
   const left = pen.left(failure[axis]);
-  const words = `${requestSize(failure)} ${failure.crossing ? "crossed the quota" : failure.refused ? "refused" : "failed"}` + (failure.final || failure.crossing ? "" : ", and the job went on");
+  const fate = failure.crossing ? "crossed the quota" : failure.refused ? "refused" : "failed";
+  const words = `${requestSize(failure)} ${fate}${failure.final || failure.crossing ? "" : ", and the job went on"}`;
   const middle = Math.max(pen.top(base + (failure.bytes ?? 0)), 0) - 2;
   const onLeft = left > Math.min(pen.width / 2, 340);
-  drawTag(pen, words, left + (onLeft ? -12 : 12), middle, "surface", failure.final ? "failure" : "warning", onLeft ? 1 : 0);
+  drawTag(
+    pen,
+    words,
+    left + (onLeft ? -12 : 12),
+    middle,
+    "surface",
+    failure.final ? "failure" : "warning",
+    onLeft ? 1 : 0,
+  );
 }
 
-/** A notch for each moment that can be picked, and a line at the one that is. @param {Pen} pen @param {Picture} picture */
+/**
+ * A notch for each moment that can be picked, and a line at the one that is.
+ * @param {Pen} pen
+ * @param {Picture} picture
+ */
 function drawMoments(pen, picture) {
   const { span, axis } = picture;
   const notch = colour("notch");
@@ -156,6 +224,16 @@ function drawMoments(pen, picture) {
       continue;
     }
     pen.context.fill(new Path2D(`M${left} ${pen.height}l6 9h-12Z`));
-    if (!requestOn()) drawLine(pen, "accent", [[left, 0], [left, lineEnd(pen, picture, moment[axis])]], [], 1.5);
+    if (!requestOn())
+      drawLine(
+        pen,
+        "accent",
+        [
+          [left, 0],
+          [left, lineEnd(pen, picture, moment[axis])],
+        ],
+        [],
+        1.5,
+      );
   }
 }

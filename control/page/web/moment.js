@@ -10,11 +10,21 @@
 /** @param {Record<string, Tab>} tabs */
 function mountMoment(tabs) {
   const named = data.moments.filter((moment) => moment.name);
-  fill(byId("moments"),
-    h("div.choice", { role: "group", "aria-label": "Move" },
+  fill(
+    byId("moments"),
+    h(
+      "div.choice",
+      { role: "group", "aria-label": "Move" },
       h("button", { "aria-label": "Earlier moment", onclick: () => pickAhead(-1) }, "‹"),
-      h("button", { "aria-label": "Later moment", onclick: () => pickAhead(1) }, "›")),
-    choice("Moment", "moment", named.map((moment) => [moment, moment.name]), pick));
+      h("button", { "aria-label": "Later moment", onclick: () => pickAhead(1) }, "›"),
+    ),
+    choice(
+      "Moment",
+      "moment",
+      named.map((moment) => [moment, moment.name]),
+      pick,
+    ),
+  );
   watch(["card", "moment"], describeMoment);
   watch(["card", "moment", "by"], () => fill(byId("ledger"), cardBar(state.card, sharesNow())));
   mountTabs(tabs);
@@ -23,20 +33,32 @@ function mountMoment(tabs) {
 function describeMoment() {
   const { moment, card } = state;
   const live = liveSet();
-  const when = [moment.name, card.name, moment.step !== null && `step ${formatCount(moment.step)}`, formatTime(moment.time, 1)];
+  const when = [
+    moment.name,
+    card.name,
+    moment.step !== null && `step ${formatCount(moment.step)}`,
+    formatTime(moment.time, 1),
+  ];
   byId("when").textContent = when.filter(Boolean).join(" · ");
   byId("same-in-dump").textContent = `cudaguard dump ${data.run} --at ${moment.at}`;
 
   const { request } = moment;
   byId("request").className = request?.final ? "final" : "";
-  fill(byId("request"), request && [
-    "The request for ", h("strong", {}, request.bytes === null ? requestSize(request) : sizeOf(request.bytes)),
-    data.processes.length > 1 && ` by ${processName(request.process)}`,
-    " from ", h("code", {}, data.sites[request.site].label), ` ${request.fate}.`,
-  ]);
+  fill(
+    byId("request"),
+    request && [
+      "The request for ",
+      h("strong", {}, request.bytes === null ? requestSize(request) : sizeOf(request.bytes)),
+      data.processes.length > 1 && ` by ${processName(request.process)}`,
+      " from ",
+      h("code", {}, data.sites[request.site].label),
+      ` ${request.fate}.`,
+    ],
+  );
 
   const onCard = card.id !== NO_CARD;
-  fill(byId("figures"),
+  fill(
+    byId("figures"),
     figure("In use", sizeOf(live.inUse)),
     live.tensor > 0 && live.tensor !== live.inUse && figure("Of that, tensors", sizeOf(live.tensor)),
     idleBytes(live) > 0 && figure(IDLE.label, sizeOf(idleBytes(live))),
@@ -46,7 +68,8 @@ function describeMoment() {
       figure("Free", sizeOf(freeBytes(card, live))),
       live.quota !== null && figure("Quota", sizeOf(live.quota)),
       figure("Card", sizeOf(card.total)),
-    ]);
+    ],
+  );
 }
 
 /**
@@ -61,14 +84,36 @@ function cardBar(card, parts) {
   const asked = request?.bytes ?? 0;
   const whole = Math.max(total, Math.min(held + asked, 1.3 * total));
   const { quota } = liveSet(state.moment, card);
-  const part = (/** @type {string} */ paint, /** @type {string} */ label, /** @type {number} */ bytes, /** @type {object} */ style) =>
-    h(`span.part.paint-${paint}`, { style, ...tipOf(() => [label, ": ", sizeOf(bytes)]) },
-      bytes > whole / 9 && h("span", {}, `${label} · ${formatSize(bytes)}`));
-  return h("div.card-bar", { role: "img", "aria-label": `${card.name}: ${formatSize(held)} of ${formatSize(card.total)} taken` },
-    h("div.card", { style: { width: percent(total, whole) } },
-      parts.map(([{ paint, label }, bytes]) => bytes > 0 && part(paint, label, bytes, { width: percent(bytes, total) }))),
-    asked > 0 && part("request", "Request", asked, { left: percent(held, whole), width: percent(Math.min(asked, whole - held), whole) }),
-    quota !== null && quota < whole && h("span.quota", { style: { left: percent(quota, whole) }, title: `Quota ${formatSize(quota)}` }));
+  const part = (
+    /** @type {string} */ paint,
+    /** @type {string} */ label,
+    /** @type {number} */ bytes,
+    /** @type {object} */ style,
+  ) =>
+    h(
+      `span.part.paint-${paint}`,
+      { style, ...tipOf(() => [label, ": ", sizeOf(bytes)]) },
+      bytes > whole / 9 && h("span", {}, `${label} · ${formatSize(bytes)}`),
+    );
+  return h(
+    "div.card-bar",
+    { role: "img", "aria-label": `${card.name}: ${formatSize(held)} of ${formatSize(card.total)} taken` },
+    h(
+      "div.card",
+      { style: { width: percent(total, whole) } },
+      parts.map(
+        ([{ paint, label }, bytes]) => bytes > 0 && part(paint, label, bytes, { width: percent(bytes, total) }),
+      ),
+    ),
+    asked > 0 &&
+      part("request", "Request", asked, {
+        left: percent(held, whole),
+        width: percent(Math.min(asked, whole - held), whole),
+      }),
+    quota !== null &&
+      quota < whole &&
+      h("span.quota", { style: { left: percent(quota, whole) }, title: `Quota ${formatSize(quota)}` }),
+  );
 }
 
 /** Only the open tab is drawn. @param {Record<string, Tab>} tabs */
@@ -79,10 +124,17 @@ function mountTabs(tabs) {
     byId(`tab-${state.tab}`).focus();
   };
   for (const [name, { title, fields, mount }] of Object.entries(tabs)) {
-    const button = h("button", {
-      id: `tab-${name}`, role: "tab", "aria-controls": name,
-      onclick: () => update({ tab: name }), ...keysOf({ ArrowLeft: move(-1), ArrowRight: move(1) }),
-    }, title);
+    const button = h(
+      "button",
+      {
+        id: `tab-${name}`,
+        role: "tab",
+        "aria-controls": name,
+        onclick: () => update({ tab: name }),
+        ...keysOf({ ArrowLeft: move(-1), ArrowRight: move(1) }),
+      },
+      title,
+    );
     const panel = h("div.tab-panel", { id: name, role: "tabpanel", "aria-labelledby": button.id });
     byId("tabs").append(button);
     byId("panels").append(panel);

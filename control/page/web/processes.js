@@ -8,7 +8,12 @@ const PROCESSES_TAB = {
   fields: ["zoom", "axis"],
   mount(panel) {
     const order = { title: "Holds", descending: true };
-    return () => fill(panel, data.cards.map((card) => cardSection(card, order)), data.processes.length > 0 && processSection());
+    return () =>
+      fill(
+        panel,
+        data.cards.map((card) => cardSection(card, order)),
+        data.processes.length > 0 && processSection(),
+      );
   },
 };
 
@@ -17,20 +22,46 @@ function cardSection(card, order) {
   const live = liveSet(state.moment, card);
   /** @type {Occupant[]} */
   const own = live.holders.map((holder) => ({
-    holder, label: processName(holder.process), paint: processPaint(holder.process), bytes: holder.driver + (holder.overhead ?? 0),
+    holder,
+    label: processName(holder.process),
+    paint: processPaint(holder.process),
+    bytes: holder.driver + (holder.overhead ?? 0),
   }));
-  const strangers = live.tenants.map(({ name, bytes }) => ({ label: `Another job: ${name}`, paint: OTHERS.paint, bytes }));
+  const strangers = live.tenants.map(({ name, bytes }) => ({
+    label: `Another job: ${name}`,
+    paint: OTHERS.paint,
+    bytes,
+  }));
   const occupants = [...own, ...strangers];
   const span = inView();
   const free = freeBytes(card, live);
-  return h("section.one-card", { "data-card": card.name },
-    h("div.toolbar", {},
+  return h(
+    "section.one-card",
+    { "data-card": card.name },
+    h(
+      "div.toolbar",
+      {},
       h("h3", {}, card.name),
-      h("span.quiet", {}, card.model, card.total !== null && [" · ", sizeOf(card.total)], free !== null && [" · ", sizeOf(free), " free"]),
-      card.peak > 0 && h("div.history", { title: `Up to ${formatSize(card.peak)} in use` },
-        sparkline(card.usage, resample(card, span, 160), span, card.total ?? largest(card.usage), "accent"), needle(span))),
+      h(
+        "span.quiet",
+        {},
+        card.model,
+        card.total !== null && [" · ", sizeOf(card.total)],
+        free !== null && [" · ", sizeOf(free), " free"],
+      ),
+      card.peak > 0 &&
+        h(
+          "div.history",
+          { title: `Up to ${formatSize(card.peak)} in use` },
+          sparkline(card.usage, resample(card, span, 160), span, card.total ?? largest(card.usage), "accent"),
+          needle(span),
+        ),
+    ),
     cardBar(card, [...own.map((o) => /** @type {[Occupant, number]} */ ([o, o.bytes])), [OTHERS, live.others ?? 0]]),
-    occupants.length ? sortableTable(occupants, OCCUPANT_COLUMNS, order) : h("p.quiet", {}, "The job holds nothing here at this moment."));
+    occupants.length
+      ? sortableTable(occupants, OCCUPANT_COLUMNS, order)
+      : h("p.quiet", {}, "The job holds nothing here at this moment."),
+  );
 }
 
 /** @type {Column<Occupant>[]} */
@@ -43,9 +74,23 @@ const OCCUPANT_COLUMNS = [
 ];
 
 function processSection() {
-  return h("section", {},
+  return h(
+    "section",
+    {},
     h("h3", {}, "The job's processes"),
-    h("ul.process-list", {}, data.processes.map((process) => h("li", {},
-      swatch(processPaint(process.id)), h("strong", {}, process.name), h("span.quiet", {}, process.facts.join(" · ")),
-      process.command && h("code", {}, process.command)))));
+    h(
+      "ul.process-list",
+      {},
+      data.processes.map((process) =>
+        h(
+          "li",
+          {},
+          swatch(processPaint(process.id)),
+          h("strong", {}, process.name),
+          h("span.quiet", {}, process.facts.join(" · ")),
+          process.command && h("code", {}, process.command),
+        ),
+      ),
+    ),
+  );
 }

@@ -26,7 +26,7 @@ function resample(card, span, pixels, axis = state.axis) {
   const samples = [];
   const hold = (/** @type {number} */ x, /** @type {number} */ at) => samples.push({ x, at, first: at, last: at });
   let end = span[0];
-  for (let first = Math.max(lastUpTo(xs, span[0] - width), 0); xs[first] <= span[1]; ) {
+  for (let first = Math.max(lastUpTo(xs, span[0] - width), 0); xs[first] <= span[1];) {
     const x = Math.floor(xs[first] / width) * width;
     if (samples.length && x > end + width / 2) hold(end, first - 1);
     let [at, last] = [first, first];
@@ -44,7 +44,11 @@ function resample(card, span, pixels, axis = state.axis) {
   return samples;
 }
 
-/** The most, or with Math.min the least, of a history in each column. @param {number[]} history @param {Sample[]} samples */
+/**
+ * The most, or with Math.min the least, of a history in each column.
+ * @param {number[]} history
+ * @param {Sample[]} samples
+ */
 function extremes(history, samples, extreme = Math.max) {
   return samples.map(({ first, last }) => history.slice(first, last + 1).reduce((a, b) => extreme(a, b)));
 }
@@ -60,12 +64,18 @@ function extremes(history, samples, extreme = Math.max) {
 function sparkline(history, samples, [from, to], top, paint) {
   const namespace = "http://www.w3.org/2000/svg";
   const along = (/** @type {Sample} */ sample) => clamp((1000 * (sample.x - from)) / (to - from), 0, 1000).toFixed(1);
-  const steps = extremes(history, samples)
-    .map((bytes, i) => `H${along(samples[i])}V${bytes ? (100 - Math.max((100 * bytes) / top, 3)).toFixed(1) : 100}`);
+  const steps = extremes(history, samples).map(
+    (bytes, i) => `H${along(samples[i])}V${bytes ? (100 - Math.max((100 * bytes) / top, 3)).toFixed(1) : 100}`,
+  );
   const path = document.createElementNS(namespace, "path");
   path.setAttribute("d", `M0 100${steps.join("")}V100`);
   const svg = document.createElementNS(namespace, "svg");
-  const attributes = { viewBox: "0 0 1000 100", preserveAspectRatio: "none", class: `sparkline paint-${paint}`, "aria-hidden": "true" };
+  const attributes = {
+    viewBox: "0 0 1000 100",
+    preserveAspectRatio: "none",
+    class: `sparkline paint-${paint}`,
+    "aria-hidden": "true",
+  };
   for (const [name, value] of Object.entries(attributes)) svg.setAttribute(name, value);
   svg.append(path);
   return svg;

@@ -32,8 +32,25 @@ async function unpack(packed) {
   const all = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 
   /** @param {any[]} objects @param {...string} fields @returns {any[]} the items of the last field */
-  const lists = (objects, ...fields) => objects.flatMap((object) => fields.map((field) => (object[field] ??= [])).at(-1));
-  lists(lists([all], "sites", "frames", "nodes", "stacks", "streams", "coloured", "blamed", "steps", "evaluations", "failures", "processes"), "facts");
+  const lists = (objects, ...fields) =>
+    objects.flatMap((object) => fields.map((field) => (object[field] ??= [])).at(-1));
+  lists(
+    lists(
+      [all],
+      "sites",
+      "frames",
+      "nodes",
+      "stacks",
+      "streams",
+      "coloured",
+      "blamed",
+      "steps",
+      "evaluations",
+      "failures",
+      "processes",
+    ),
+    "facts",
+  );
   const liveSets = lists(all.moments, "cards");
   lists(lists(lists(liveSets, "groups", "holders", "tenants", "streams", "caches"), "blocks"), "pieces");
   return /** @type {Data} */ (all);
@@ -47,7 +64,9 @@ function watch(fields, draw) {
 
 /** @param {Partial<State>} changes */
 function update(changes) {
-  const changed = /** @type {(keyof State)[]} */ (Object.keys(changes)).filter((field) => changes[field] !== state[field]);
+  const changed = /** @type {(keyof State)[]} */ (Object.keys(changes)).filter(
+    (field) => changes[field] !== state[field],
+  );
   Object.assign(state, changes);
   for (const { fields, draw } of watchers) {
     if (fields.some((field) => changed.includes(field))) draw();
@@ -77,7 +96,8 @@ function siteOf(group) {
 /** The frames of a stack, outermost first. @param {number} stack */
 function framesOf(stack) {
   const frames = [];
-  for (let node = data.stacks[stack][0]; node >= 0; node = data.nodes[node][0]) frames.push(data.frames[data.nodes[node][1]]);
+  for (let node = data.stacks[stack][0]; node >= 0; node = data.nodes[node][0])
+    frames.push(data.frames[data.nodes[node][1]]);
   return frames.reverse();
 }
 

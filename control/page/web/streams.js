@@ -7,7 +7,18 @@ const STREAMS_TAB = {
   mount(panel) {
     const order = { title: "Stream", descending: false };
     const holder = h("div");
-    fill(panel, h("div.toolbar", {}, choice("Scale", "sameScale", [[true, "One scale"], [false, "Each to its own"]])), holder);
+    fill(
+      panel,
+      h(
+        "div.toolbar",
+        {},
+        choice("Scale", "sameScale", [
+          [true, "One scale"],
+          [false, "Each to its own"],
+        ]),
+      ),
+      holder,
+    );
     return () => {
       const rows = laneRows();
       fill(holder, rows.length ? sortableTable(rows, laneColumns(), order) : emptyNote("Nothing was allocated here."));
@@ -19,7 +30,10 @@ const STREAMS_TAB = {
 function laneRows() {
   const { streams } = liveSet();
   const later = rankedStreams(state.card).filter((stream) => !streams.some((row) => row.stream === stream));
-  return [...streams, ...later.map((stream) => ({ stream, tensors: false, live: 0, peak: 0, allocations: 0, frees: 0 }))];
+  return [
+    ...streams,
+    ...later.map((stream) => ({ stream, tensors: false, live: 0, peak: 0, allocations: 0, frees: 0 })),
+  ];
 }
 
 /** @returns {Column<StreamRow>[]} */
@@ -32,19 +46,34 @@ function laneColumns() {
   const tallest = largest(Object.values(card.streams).map(heightOf));
   const onclick = (/** @type {MouseEvent} */ event) => {
     const { left, width } = /** @type {HTMLElement} */ (event.currentTarget).getBoundingClientRect();
-    pick(momentNear(span[0] + ((event.clientX - left) / width) * (span[1] - span[0]), (4 * (span[1] - span[0])) / pixels));
+    pick(
+      momentNear(span[0] + ((event.clientX - left) / width) * (span[1] - span[0]), (4 * (span[1] - span[0])) / pixels),
+    );
   };
   const lane = (/** @type {StreamRow} */ row) => {
     const history = card.streams[row.stream];
-    if (!history) return h("span.quiet", {}, liveSet().tensor > 0 && !row.tensors ? "The blocks that tensors are carved from" : "Too little to draw");
+    if (!history)
+      return h(
+        "span.quiet",
+        {},
+        liveSet().tensor > 0 && !row.tensors ? "The blocks that tensors are carved from" : "Too little to draw",
+      );
     const paint = layersOf(card, "stream").find((layer) => layer.key === row.stream)?.paint ?? "rest";
-    return h("div.lane", { onclick }, sparkline(history, samples, span, state.sameScale ? tallest : heightOf(history), paint), needle(span));
+    return h(
+      "div.lane",
+      { onclick },
+      sparkline(history, samples, span, state.sameScale ? tallest : heightOf(history), paint),
+      needle(span),
+    );
   };
   return [
     {
       title: "Stream",
       key: (row) => data.streams[row.stream].label,
-      cell: (row) => [h("strong", {}, data.streams[row.stream].label), row.allocations > 0 && h("div.quiet", {}, row.tensors ? "tensors" : "driver blocks")],
+      cell: (row) => [
+        h("strong", {}, data.streams[row.stream].label),
+        row.allocations > 0 && h("div.quiet", {}, row.tensors ? "tensors" : "driver blocks"),
+      ],
     },
     { title: "In use", cell: lane },
     sizeColumn("Live", (row) => row.live),

@@ -40,8 +40,12 @@ function sortableTable(rows, columns, order, attributesOf = () => ({})) {
   const body = h("tbody");
   const more = h("button.more", { onclick: () => show(limit + 5 * ROWS_AT_ONCE) });
   const heads = columns.map((column) =>
-    h(column.number ? "th.number" : "th", { scope: "col" },
-      column.key ? h("button", { onclick: () => sortBy(column) }, column.title) : column.title));
+    h(
+      column.number ? "th.number" : "th",
+      { scope: "col" },
+      column.key ? h("button", { onclick: () => sortBy(column) }, column.title) : column.title,
+    ),
+  );
   let limit = order.rows ?? ROWS_AT_ONCE;
 
   /** @param {Column<Row>} column */
@@ -55,15 +59,30 @@ function sortableTable(rows, columns, order, attributesOf = () => ({})) {
   function show(count) {
     limit = count;
     const key = columns.find((column) => column.title === order.title)?.key ?? (() => 0);
-    const sorted = rows.map((row) => ({ row, key: key(row) })).sort((a, b) => {
-      const rising = typeof a.key === "string" ? collator.compare(a.key, String(b.key)) : a.key - Number(b.key);
-      return order.descending ? -rising : rising;
-    });
+    const sorted = rows
+      .map((row) => ({ row, key: key(row) }))
+      .sort((a, b) => {
+        const rising = typeof a.key === "string" ? collator.compare(a.key, String(b.key)) : a.key - Number(b.key);
+        return order.descending ? -rising : rising;
+      });
     columns.forEach((column, i) =>
-      heads[i].setAttribute("aria-sort", column.title !== order.title ? "none" : order.descending ? "descending" : "ascending"));
-    fill(body, sorted.slice(0, limit).map(({ row }) =>
-      h("tr", attributesOf(row), columns.map((column) =>
-        h(column.number ? "td.number" : "td", { "data-column": column.title }, column.cell(row))))));
+      heads[i].setAttribute(
+        "aria-sort",
+        column.title !== order.title ? "none" : order.descending ? "descending" : "ascending",
+      ),
+    );
+    fill(
+      body,
+      sorted.slice(0, limit).map(({ row }) =>
+        h(
+          "tr",
+          attributesOf(row),
+          columns.map((column) =>
+            h(column.number ? "td.number" : "td", { "data-column": column.title }, column.cell(row)),
+          ),
+        ),
+      ),
+    );
     more.hidden = rows.length <= limit;
     more.textContent = `Show more (${formatCount(rows.length - limit)} left)`;
   }

@@ -2,19 +2,49 @@
 
 function mountTimeline() {
   // PyTorch pins a few bytes in every job.
-  const cards = data.cards.filter((card) => card.id !== NO_CARD || card.peak >= 2 ** 20 || data.failures.some((f) => f.card === NO_CARD));
-  fill(byId("cards"), cards.length > 1 && choice("Card", "card", cards.map((card) => [card, cardButton(card)])));
+  const cards = data.cards.filter(
+    (card) => card.id !== NO_CARD || card.peak >= 2 ** 20 || data.failures.some((f) => f.card === NO_CARD),
+  );
+  fill(
+    byId("cards"),
+    cards.length > 1 &&
+      choice(
+        "Card",
+        "card",
+        cards.map((card) => [card, cardButton(card)]),
+      ),
+  );
   /** @type {[State["by"], string][]} */
-  const divisions = [["site", "Site"], ["role", "Role"], ["stream", "Stream"], ["process", "Process"]];
+  const divisions = [
+    ["site", "Site"],
+    ["role", "Role"],
+    ["stream", "Stream"],
+    ["process", "Process"],
+  ];
   const reset = h("button", { id: "whole-run", onclick: () => update({ zoom: null }) }, "Whole run");
   watch(["zoom"], () => reset.setAttribute("aria-disabled", String(!state.zoom)));
-  fill(byId("controls"),
-    h("span.quiet", {}, "Stack by"), choice("Stack by", "by", divisions.slice(0, data.processes.length > 1 ? 4 : 3)),
-    h("span.quiet", {}, "Along"), choice("Along", "axis", [["index", "Events"], ["time", "Time"]], changeAxis),
-    h("div.choice", { role: "group", "aria-label": "Zoom" },
+  fill(
+    byId("controls"),
+    h("span.quiet", {}, "Stack by"),
+    choice("Stack by", "by", divisions.slice(0, data.processes.length > 1 ? 4 : 3)),
+    h("span.quiet", {}, "Along"),
+    choice(
+      "Along",
+      "axis",
+      [
+        ["index", "Events"],
+        ["time", "Time"],
+      ],
+      changeAxis,
+    ),
+    h(
+      "div.choice",
+      { role: "group", "aria-label": "Zoom" },
       h("button", { "aria-label": "Zoom out", onclick: () => zoomBy(2) }, "−"),
       h("button", { "aria-label": "Zoom in", onclick: () => zoomBy(0.5) }, "+"),
-      reset));
+      reset,
+    ),
+  );
 
   const { closeUp } = data;
   if (closeUp) {
@@ -66,11 +96,17 @@ function timelineKeys() {
 
 /** Says in words what the chart shows. @param {Picture} picture */
 function describeView({ span, axis, samples }) {
-  const ends = span.map((x) => h("data", { value: Math.round(x) }, axis === "time" ? formatTime(x, (span[1] - span[0]) / 100) : formatCount(x)));
+  const ends = span.map((x) =>
+    h("data", { value: Math.round(x) }, axis === "time" ? formatTime(x, (span[1] - span[0]) / 100) : formatCount(x)),
+  );
   const highest = largest(samples.map(({ at }) => state.card.inUse[at]));
-  fill(byId("in-view"),
+  fill(
+    byId("in-view"),
     h("strong", {}, state.zoom ? [axis === "index" && "Events ", ends[0], " to ", ends[1]] : "The whole run"),
-    " · at most ", h("span", { id: "highest" }, sizeOf(highest)), " in use");
+    " · at most ",
+    h("span", { id: "highest" }, sizeOf(highest)),
+    " in use",
+  );
 }
 
 /** The whole run in a strip, with the part that is in view. Dragging moves that part. */
@@ -79,7 +115,11 @@ function mountOverview() {
   const frame = h("span.frame");
   watch(["card", "axis", "width"], () => {
     const { card } = state;
-    fill(strip, sparkline(card.inUse, resample(card, wholeRun(), strip.clientWidth), wholeRun(), card.peak, "rest"), frame);
+    fill(
+      strip,
+      sparkline(card.inUse, resample(card, wholeRun(), strip.clientWidth), wholeRun(), card.peak, "rest"),
+      frame,
+    );
   });
   watch(["zoom", "axis"], () => {
     const [[from, to], [, end]] = [inView(), wholeRun()];
@@ -99,9 +139,21 @@ function mountOverview() {
 
 /** Lists the layers that are thick enough to see, with their sizes at the chosen moment. @param {Picture} picture */
 function drawLegend({ bands, floors, ceiling }) {
-  const drawn = (/** @type {number} */ place) => bands[place].tops.some((top, i) => top - (bands[place - 1]?.tops[i] ?? 0) >= ceiling / 500);
-  fill(byId("legend"),
-    sharesNow().map(([layer, bytes], place) => drawn(place) &&
-      h("li", { ...highlights(layer.id), "data-layer": layer.label }, swatch(layer.paint), h("span", {}, layer.label), sizeOf(bytes))),
-    floors.some((bytes) => bytes !== null) && h("li", {}, h("span.swatch.floor"), "Lowest in use"));
+  const drawn = (/** @type {number} */ place) =>
+    bands[place].tops.some((top, i) => top - (bands[place - 1]?.tops[i] ?? 0) >= ceiling / 500);
+  fill(
+    byId("legend"),
+    sharesNow().map(
+      ([layer, bytes], place) =>
+        drawn(place) &&
+        h(
+          "li",
+          { ...highlights(layer.id), "data-layer": layer.label },
+          swatch(layer.paint),
+          h("span", {}, layer.label),
+          sizeOf(bytes),
+        ),
+    ),
+    floors.some((bytes) => bytes !== null) && h("li", {}, h("span.swatch.floor"), "Lowest in use"),
+  );
 }
