@@ -86,7 +86,13 @@ func Start(t testing.TB, cmd *exec.Cmd) *Daemon {
 	cmd.Stdout, cmd.Stderr = log, log
 	Check(t, cmd.Start())
 	Check(t, log.Close())
-	t.Cleanup(func() { d.Stop(syscall.SIGKILL) })
+	t.Cleanup(func() {
+		d.Stop(syscall.SIGKILL)
+		// With GOFLAGS=-race, cudaguard itself is built so, and reports only here.
+		if log, _ := os.ReadFile(d.log); strings.Contains(string(log), "DATA RACE") {
+			t.Errorf("%s", log)
+		}
+	})
 	return d
 }
 
