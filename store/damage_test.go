@@ -237,8 +237,9 @@ func FuzzRunFile(f *testing.F) {
 // them must still end, and without a panic.
 func FuzzForgedRun(f *testing.F) {
 	content := specimen(f, true)
-	for record := range byte(12) {
-		f.Add(record, []byte{40 + record*16, record % 3, 3})
+	r := rand.New(rand.NewPCG(1, 0))
+	for record := range rig.Rounds(10) {
+		f.Add(byte(record), []byte{byte(r.Uint32()), byte(r.Uint32()), byte(r.IntN(128))})
 	}
 	f.Fuzz(func(t *testing.T, record byte, edits []byte) {
 		path := write(t, content)

@@ -3,6 +3,8 @@ package store
 import (
 	"encoding/binary"
 	"hash/crc32"
+	"io"
+	"os"
 	"reflect"
 	"testing"
 	"time"
@@ -93,6 +95,16 @@ func Forge(path string, n int, change func(plain []byte)) error {
 			return put(tx, r)
 		})
 	})
+}
+
+// SmallDisk has each file believe that it is alone on a disk of this size, in a test that is not parallel.
+func SmallDisk(t *testing.T, bytes int64) {
+	usual := diskRoom
+	diskRoom = func(f *os.File) uint64 {
+		size, _ := f.Seek(0, io.SeekEnd)
+		return uint64(max(bytes-size, 0))
+	}
+	t.Cleanup(func() { diskRoom = usual })
 }
 
 // Impatient shortens the wait for a lock, for a test that is not parallel.

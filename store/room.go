@@ -25,7 +25,7 @@ func (c *committer) write(path string, records batch, keep pins) error {
 	for _, r := range records {
 		r.commit = now
 	}
-	var size, used uint64
+	var size, used, room, bound uint64
 	// On a full disk the file has to make do with its own pages, unless it is too small to be worth that.
 	cramped := func(err error) bool { return isFull(err) && size > MinRunSize }
 	err := withFile(path, writing, func(f file) error {
@@ -37,11 +37,14 @@ func (c *committer) write(path string, records batch, keep pins) error {
 		if isFull(err) && used > 0 {
 			_ = f.raw.Truncate(int64(size)) // what a failed commit took of the disk, the job may need
 		}
-		if err == nil && used > max(c.thinAt, c.maxSize/100*thinFrom) && f.thin(keep, c.maxSize/100*thinTo) == nil {
+		// Thinning and compaction take room themselves, so the file leaves as much of the disk as it takes.
+		room = diskRoom(f.raw)
+		bound = max(min(c.maxSize, size/2+room/2), MinRunSize)
+		if err == nil && used > max(c.thinAt, bound/100*thinFrom) && f.thin(keep, bound/100*thinTo) == nil {
 			// What must be kept may be more than the bound, and then there is no point in trying again soon.
 			size, used = f.sizes()
-			if c.thinAt = used + used/8; used <= c.maxSize/100*thinAtLatest {
-				c.thinAt = min(c.thinAt, c.maxSize/100*thinAtLatest)
+			if c.thinAt = used + used/8; used <= bound/100*thinAtLatest {
+				c.thinAt = min(c.thinAt, bound/100*thinAtLatest)
 			}
 		}
 		return err
@@ -50,14 +53,13 @@ func (c *committer) write(path string, records batch, keep pins) error {
 	if cramped(err) && rewrite(path, records, keep, min(size/3, maxBacklog)) == nil {
 		return nil
 	}
-	if err != nil || size <= c.maxSize {
+	if err != nil || size <= bound {
 		return err
 	}
-	fits := used+compactionSlack <= c.maxSize
-	if fits || size > used+used/8 {
+	if least := used + compactionSlack; least < room && (least <= bound || size > used+used/8) {
 		_ = compact(path) // the commit stands either way
 	}
-	if !fits {
+	if used+compactionSlack > c.maxSize {
 		c.warnOnce(&c.warnedSize, fmt.Errorf("%s has outgrown --max-size: the live set, the stacks and the processes are never thinned", path))
 	}
 	return nil
@@ -89,6 +91,15 @@ func (f file) sizes() (size, used uint64) {
 	stats := f.Stats()
 	used = size - min(size, uint64(stats.FreePageN+stats.PendingPageN)*pageBytes)
 	return size + pageBytes, used
+}
+
+// diskRoom is the free space where a file lies, or Unlimited if its file system does not say.
+var diskRoom = func(f *os.File) uint64 {
+	var disk syscall.Statfs_t
+	if syscall.Fstatfs(int(f.Fd()), &disk) != nil || disk.Blocks == 0 || disk.Bavail >= 1<<40 {
+		return Unlimited
+	}
+	return disk.Bavail * uint64(disk.Bsize)
 }
 
 // isFull also reads the text, since bbolt does not wrap the error of growing a file.

@@ -148,6 +148,18 @@ func TestThinningSparesWhatLedToAFailureLongPast(t *testing.T) {
 	}
 }
 
+func TestARunStopsShortOfFillingTheDisk(t *testing.T) {
+	const disk = 2 << 20
+	store.SmallDisk(t, disk)
+	s, r := synth.New(2, 1), rand.New(rand.NewPCG(1, 0))
+	recorder := s.Create(t, t.TempDir(), store.Options{MaxSize: 2 * disk})
+	for range 40 {
+		noise(s, r, 10_000)
+		commitWithin(t, disk, s, recorder)
+	}
+	synth.Open(t, s.Finish(t, recorder))
+}
+
 func TestALiveSetLargerThanTheBoundIsKeptAndSaid(t *testing.T) {
 	const blocks = 120_000
 	var warnings []error
