@@ -50,7 +50,7 @@ add_manual() {
 # The programs hold other people's code, whose licences ask to go with it.
 add_licences() {
     go list -tags cuda -deps -f '{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end}}' ./cmd/... |
-        sort -u | cat - <(echo "Go $(go env GOROOT)") | while read -r module folder; do
+        sort -u | cat - <(echo "Go $(go env GOROOT)") <(echo uPlot control/page/web/uplot) | while read -r module folder; do
         printf '\n==== %s ====\n\n' "$module"
         find "$folder" -maxdepth 1 -type f -iregex '.*/\(licen[cs]e\|copying\|notice\|patents\)[^/]*' -print0 |
             sort -z | xargs -0r cat

@@ -170,7 +170,7 @@ struct cg_segment {
     int32_t exit_code;
     uint32_t card_count;
     uint32_t share; // 1 + its share in the job's file, or 0; the next to have it started after this one ended
-    uint64_t seq; // the last event published
+    uint64_t seq;   // the last event published
     uint64_t failures, refusals, crossings;
     uint32_t frozen[CG_FROZEN + 1]; // 1 + an index in copies, or 0
     uint64_t exited_at;             // CLOCK_MONOTONIC when exit() was called, or 0

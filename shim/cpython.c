@@ -136,6 +136,7 @@ void cg_python_describe(void) {
 
 CG_HOT uintptr_t cg_python_top(void) {
     if (CG_UNLIKELY(current_state() == NOT_SOUGHT)) cg_python_attach(0);
+    // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): the functions are set before the state is
     if (current_state() != ATTACHED || python.is_finalizing()) return 0;
     uintptr_t thread = python.this_thread();
     if (!thread) return 0;

@@ -40,7 +40,7 @@ static struct reader take(struct reader *from, uint64_t length) {
 static uint64_t read_fixed(struct reader *from, size_t length) {
     struct reader bytes = take(from, length);
     uint64_t value = 0;
-    if (!bytes.failed) memcpy(&value, (const void *)bytes.at, length);
+    if (!bytes.failed && bytes.at) memcpy(&value, (const void *)bytes.at, length);
     return value;
 }
 

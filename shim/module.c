@@ -116,6 +116,7 @@ static void find_build_id(const cg_module *module, const ElfW(Phdr) * notes, cha
         const ElfW(Nhdr) *note = (const void *)at;
         uintptr_t content = (at + sizeof *note + note->n_namesz + padding) & ~padding;
         if (content + note->n_descsz > end) return;
+        // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): no address in a module is 0
         if (note->n_type == NT_GNU_BUILD_ID && note->n_namesz == 4 && memcmp(note + 1, "GNU", 4) == 0 &&
             note->n_descsz <= MAX_BUILD_ID) {
             write_hex(hex, (const uint8_t *)content, note->n_descsz);

@@ -13,6 +13,7 @@ import (
 const manEnding = `.SH EXIT STATUS
 \fBexec\fR exits as the job did; its own failures are 125, 126 and 127.
 The other verbs exit 0, or 1 if they fail, or 2 if the command line makes no sense.
+\fBcheck\fR exits 3 for a run that breaks a limit, and 4 for one that it cannot judge.
 .SH ENVIRONMENT
 A variable in brackets after a flag gives its default.
 The library reads others, which \fIenvironment.md\fR in the manual lists.

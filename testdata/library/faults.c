@@ -174,7 +174,7 @@ CASE(a_deleted_folder_leaves_the_quota_exact) {
     SAYS_ONCE("cannot grow (No such file or directory)");
     SAYS_ONCE("was refused by the job's quota");
     start_under_quota();
-    unsetenv("CUDAGUARD_CONTROLLED"); // a controller gives this warning itself
+    unsetenv("CUDAGUARD_CONTROLLED");               // a controller gives this warning itself
     DIR *folder = opendir(getenv("CUDAGUARD_DIR")); // NOLINT(clang-analyzer-core.NonNullParamChecker)
     for (struct dirent *entry; (entry = readdir(folder));)
         unlinkat(dirfd(folder), entry->d_name, 0);
