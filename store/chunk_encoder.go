@@ -173,7 +173,7 @@ func (c *chunkEncoder) spell(l *laneEncoder, e *Event) uint32 {
 		s.fresh = 1
 	}
 	id := c.shapeID(l, &s)
-	l.put(tokenColumn, zigzag(uint64(id)-l.lastShape)<<2|shapeToken)
+	l.put(tokenColumn, zigzag(uint64(id)-l.lastShape)<<2+shapeToken)
 	l.lastShape = uint64(id)
 
 	hint := c.sizeHints.slot(e.Bytes, l)

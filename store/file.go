@@ -136,7 +136,7 @@ func (f file) each(tx *bolt.Tx, which bucket, visit func(r *record, value []byte
 			f.forget()
 		}
 	}
-	if sum != b.Sequence() && seen != b.Sequence() {
+	if sum != b.Sequence() {
 		return ErrDamaged
 	}
 	return nil

@@ -1,7 +1,6 @@
 package check
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
@@ -56,7 +55,5 @@ func writeHolders(out io.Writer, rows []diff.Row, style text.Style) {
 
 // JSON writes the document of `check --json`.
 func (r *Result) JSON(w io.Writer) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(r)
+	return dump.WriteJSON(w, r)
 }

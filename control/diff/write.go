@@ -196,9 +196,7 @@ func (s *Side) json() sideJSON {
 func (d *Diff) JSON(w io.Writer, top int) error {
 	before, after := d.Before.json(), d.After.json()
 	rows, _ := largest(d.Rows, top)
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(struct {
+	return dump.WriteJSON(w, struct {
 		Schema      int      `json:"schema"`
 		Before      sideJSON `json:"before"`
 		After       sideJSON `json:"after"`

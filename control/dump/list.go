@@ -116,11 +116,7 @@ func ListJSON(w io.Writer, runs []store.Listed, running map[string]bool) error {
 		}
 		rows = append(rows, row)
 	}
-	out, err := marshal(rows, "  ")
-	if err == nil {
-		_, err = w.Write(append(out, '\n'))
-	}
-	return err
+	return WriteJSON(w, rows)
 }
 
 // Pruned says in one line which runs were removed to keep the store within its bound.

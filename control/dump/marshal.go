@@ -4,11 +4,21 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"io"
 	"slices"
 	"time"
 	"unicode"
 	"unicode/utf16"
 )
+
+// WriteJSON writes a value as every verb's --json does.
+func WriteJSON(w io.Writer, value any) error {
+	out, err := marshal(value, "  ")
+	if err == nil {
+		_, err = w.Write(append(out, '\n'))
+	}
+	return err
+}
 
 // marshal leaves "<module>" as people search for it, and escapes what a terminal would act on, some of
 // which JSON allows bare. The result has no final newline.

@@ -2,12 +2,12 @@ package ranks
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
 
+	"github.com/cudaguard/cudaguard/control/dump"
 	"github.com/cudaguard/cudaguard/control/report"
 	"github.com/cudaguard/cudaguard/control/text"
 )
@@ -19,10 +19,7 @@ const DefaultRows = 16
 func (j *Job) WriteJSON(w io.Writer, rows int) error {
 	shown := *j
 	shown.Ranks = j.chosen(rows)
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(shown)
+	return dump.WriteJSON(w, shown)
 }
 
 // Write prints the job for people, with at most `rows` of its ranks in the table.

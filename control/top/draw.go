@@ -2,7 +2,6 @@ package top
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"io"
 	"math"
@@ -17,9 +16,7 @@ import (
 
 // JSON writes the document of `top --json`.
 func (v *View) JSON(w io.Writer) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(v)
+	return dump.WriteJSON(w, v)
 }
 
 // Text writes the view once, with the details of every job.
