@@ -31,9 +31,10 @@ func findQuota(f *facts) *finding {
 		return seen
 	}
 	const unit = 512 << 20
-	suggested := min((max(needs, f.room.limit)*11/10+unit-1)/unit*unit, f.room.total)
+	// The allocator's idle pieces count against a quota too.
+	suggested := min((max(needs, f.room.limit)*6/5+unit-1)/unit*unit, f.room.total)
 	seen.advice = []Advice{{
-		Text:       fmt.Sprintf("Raise the quota: --quota %gGiB should do.", float64(suggested>>27)/8),
+		Text:       fmt.Sprintf("Raise the quota. By estimate, --quota %gGiB is enough.", float64(suggested>>27)/8),
 		SavesBytes: saves(less(suggested, f.room.limit)),
 		AddsRoom:   true,
 	}}

@@ -65,8 +65,16 @@ func (f *facts) restOfForward(events []store.Event) (bytes uint64, known bool) {
 	}
 	// The first gradients come while everything is still held.
 	overlap := 2 * float64(largest)
+	if done.expands() {
+		// A decoder joins its input to a skip connection, which doubles the largest block and its gradient.
+		overlap *= 2
+	}
 	if done.layers >= len(layers) {
-		return uint64(overlap), true
+		if f.Is(f.wanted, steps.InModule) {
+			// The loss is still to come, and has the last output three more times with their gradients.
+			overlap = max(overlap, 3*float64(f.request))
+		}
+		return uint64(min(overlap, absurd)), true
 	}
 	sizes := outputSizes(layers, done.convolutions)
 	rest := sizes[done.layers:]
@@ -222,6 +230,15 @@ func (f *facts) progress(requests []*store.Event, weights []uint64) progress {
 		}
 	}
 	return done
+}
+
+// expands reports whether the convolutions' outputs have shrunk and begun to grow again, as a U-Net's do.
+func (p *progress) expands() bool {
+	if len(p.convolutions) == 0 {
+		return false
+	}
+	smallest := slices.Min(p.convolutions)
+	return p.convolutions[0] >= 4*smallest && p.convolutions[len(p.convolutions)-1] >= 2*smallest
 }
 
 func (p *progress) add(class string, output uint64) {
