@@ -15,6 +15,8 @@
 /** @type {any} */
 const Plot = Reflect.get(globalThis, "uPlot");
 const SIZE_AXIS_WIDTH = 62;
+/** Room for half of the last tick's label. */
+const RIGHT_MARGIN = 28;
 
 /** @param {Span} span @param {State["axis"]} axis @param {number} pixels @returns {Picture} */
 function compose(span, axis, pixels) {
@@ -106,7 +108,7 @@ class Chart {
   /** Composes the picture, and gives it as uPlot's data. The highest band comes first, and the others cover it. */
   columns() {
     const { span, axis } = this.view();
-    this.picture = compose(span, axis, this.element.clientWidth - SIZE_AXIS_WIDTH);
+    this.picture = compose(span, axis, this.element.clientWidth - SIZE_AXIS_WIDTH - RIGHT_MARGIN);
     const { samples, bands, floors } = this.picture;
     return [samples.map((sample) => sample.x), ...bands.map((band) => band.tops).reverse(), floors];
   }
@@ -124,7 +126,7 @@ class Chart {
       {
         width: this.element.clientWidth,
         height: this.element.clientHeight,
-        padding: [20, 14, 0, 0],
+        padding: [20, RIGHT_MARGIN, 0, 0],
         legend: { show: false },
         cursor: {
           y: false,
