@@ -100,7 +100,11 @@ func (b *builder) listCards() {
 	if len(peaks) == 0 {
 		peaks[store.NoCard] = 0
 	}
-	for _, id := range slices.Sorted(maps.Keys(peaks)) {
+	// A run numbers cards as it meets them, but people know them by nvidia-smi's order. An Index of -1 comes last.
+	byIndex := func(x, y store.CardID) int {
+		return cmp.Or(cmp.Compare(uint(b.run.Card(x).Index), uint(b.run.Card(y).Index)), cmp.Compare(x, y))
+	}
+	for _, id := range slices.SortedFunc(maps.Keys(peaks), byIndex) {
 		described := b.run.Card(id)
 		b.Cards = append(b.Cards, &card{
 			ID: id, Name: dump.CardName(b.run, id), Model: name(described.Name),

@@ -118,6 +118,20 @@ func TestRedactLeavesOutWhatItSays(t *testing.T) {
 	}
 }
 
+func TestCardsComeInTheMachinesOrder(t *testing.T) {
+	s := synth.New(1, 3)
+	slices.Reverse(s.Run.Cards)
+	s.Alloc(store.Event{Card: store.NoCard, Kind: store.Pinned, Bytes: 1})
+	s.End(0)
+	var names []string
+	for _, c := range dataOf(t, write(t, s.Record(t), Options{})).Cards {
+		names = append(names, c.Name)
+	}
+	if want := []string{"GPU 0", "GPU 1", "GPU 2", "Off the cards"}; !slices.Equal(names, want) {
+		t.Errorf("got %q", names)
+	}
+}
+
 func TestOneRunGivesOnePage(t *testing.T) {
 	run := synth.Open(t, synth.Training{Events: 1500, Ranks: 2, Layers: 3, OOM: true}.Record(t, t.TempDir()))
 	if first, second := write(t, run, Options{}), write(t, run, Options{}); first != second {
