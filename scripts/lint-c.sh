@@ -21,6 +21,7 @@ testdata/simgpu/*)
 testdata/stacks/layout.c) flags+=(-idirafter shim -isystem "$(scripts/install-python.sh 3.13)/include/python3.13") ;;
 testdata/stacks/c10.c) flags+=(-Itestdata/simgpu/include '-DTOTALS="mm"') ;;
 testdata/stacks/plugin.c) flags+=(-Itestdata/simgpu/include -DFRAME_BYTES=256) ;;
+testdata/stacks/many_stacks.c) flags+=(-Itestdata/simgpu/include -DBLOCKS=1) ;;
 *) flags+=(-Itestdata/simgpu/include -idirafter shim) ;;
 esac
 

@@ -57,7 +57,7 @@ static void *obtain(struct worker *worker) {
     static size_t made;
     size_t bytes = __atomic_add_fetch(&made, 1, __ATOMIC_RELAXED) + (pick(worker, 4) ? 0 : 8 << 20);
     char stream[32] = "none";
-    void *block;
+    void *block = NULL;
     note(worker, "%d alloc? %zu\n", worker->number, bytes);
     enum kind kind = pick(worker, KINDS);
     if (kind == DEVICE) must(cudaMalloc(&block, bytes));
@@ -69,8 +69,7 @@ static void *obtain(struct worker *worker) {
         (void)snprintf(stream, sizeof stream, which ? "%d.%d" : "legacy", worker->number,
                        which == 2 ? worker->streams_made : -1);
     }
-    note(worker, "%d alloc %p %zu %s\n", worker->number, block, bytes,
-         stream); // NOLINT(clang-analyzer-core.CallAndMessage)
+    note(worker, "%d alloc %p %zu %s\n", worker->number, block, bytes, stream);
     return block;
 }
 

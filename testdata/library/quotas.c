@@ -201,7 +201,7 @@ CASE(a_signal_lets_the_job_checkpoint_within_its_grace) {
     set("CUDAGUARD_QUOTA", "400MiB");
     set("CUDAGUARD_ON_QUOTA", "signal:usr1");
     set("CUDAGUARD_GRACE", "1h");
-    CHECK(signal(SIGUSR1, checkpoint) != SIG_ERR); // NOLINT(bugprone-signal-handler, cert-sig30-c)
+    OK(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = checkpoint}, NULL));
     spare = allocate(2 * MIB);
     allocate(200 * MIB);
     allocate(100 * MIB);
