@@ -211,7 +211,7 @@ func (c *Collector) catchUp() {
 	}
 	c.Poll()
 	if c.recorder != nil {
-		c.drain(max(c.time, c.ceiling)) // for whatever the clock held back
+		c.drain(max(c.time, c.ceiling, c.claim.now())) // for whatever the clock held back
 		c.awaitResolved()
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/cudaguard/cudaguard/cgo"
 	"github.com/cudaguard/cudaguard/control/gpu"
@@ -304,5 +305,20 @@ func TestATenantIsNeverMatchedByPidAlone(t *testing.T) {
 		if got := collector.match(c.tenant, 0, 0) == 1; got != c.want {
 			t.Errorf("%s: matched is %v", name, got)
 		}
+	}
+}
+
+// Which rank failed first rests on this.
+func TestAnExitDuringASlowPollKeepsItsTime(t *testing.T) {
+	j := newJob(t)
+	c, p := j.collector(), j.start()
+	p.Do("keep 1")
+	c.Poll()
+	began := c.claim.now()
+	time.Sleep(20 * time.Millisecond)
+	p.Exit(5)
+	c.drain(began)
+	if exit := j.finish(c).Exits()[0].Time; exit < began+10*time.Millisecond {
+		t.Errorf("the exit is dated %v, from a poll that began at %v", exit, began)
 	}
 }

@@ -90,7 +90,7 @@ func (c *Collector) prepare(p *process) bool {
 		return p.due <= c.ceiling || p.next <= p.overdue
 	default:
 		p.due = p.endedAt
-		return p.dead
+		return p.dead && (p.due <= c.ceiling || p.endOverdue)
 	}
 	return true
 }

@@ -47,6 +47,7 @@ type process struct {
 	seenAlive  time.Duration
 	endedAt    time.Duration
 	dead       bool
+	endOverdue bool   // it was dead a round ago, so its Exit waits no longer, whatever its time
 	ended      bool   // its Exit is recorded
 	storedBy   uint64 // the first commit after which the segment is not needed
 	kept       bool   // the segment cannot be removed, or is evidence of damage
@@ -86,7 +87,7 @@ func (p *process) when(clock uint64) time.Duration { return time.Duration(clock)
 
 // look sees how far the process has got.
 func (c *Collector) look(p *process) {
-	p.overdue = p.last
+	p.overdue, p.endOverdue = p.last, p.dead
 	if p.dead || p.ended {
 		return
 	}
