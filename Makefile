@@ -23,6 +23,6 @@ clean: ## Remove what was built
 	rm -rf bin build dist shim/prebuilt/*.so
 
 help: ## List the targets
-	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | sort | expand -t 16
+	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | sort | expand -t 16
 
 include $(wildcard scripts/make/*.mk)
