@@ -15,7 +15,7 @@ func findFragmentation(f *facts) *finding {
 	if !f.matters(f.room.idle, 200) || f.shortfall() == 0 || f.atLeast > f.room.capacity() || f.profile.unrolled {
 		return nil
 	}
-	if f.deficit() > 0 && !(f.profile.estimated && f.matters(f.room.idle, 4)) {
+	if f.deficit() > 0 && (!f.profile.estimated || !f.matters(f.room.idle, 4)) {
 		return nil
 	}
 	if f.cache.IdleBytes > 0 && f.failure.Layer == store.Driver && f.failure.Flags&store.Framework == 0 {

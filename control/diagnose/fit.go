@@ -11,7 +11,7 @@ import (
 	"github.com/cudaguard/cudaguard/store"
 )
 
-// margin keeps a suggested batch clear of the allocator's waste and of the estimate's own error.
+// margin keeps a suggested batch clear of the estimate's own error.
 const margin = 0.9
 
 // wholeNeed is an estimate of the peak of this step or of any like it, the optimizer included.
@@ -45,7 +45,7 @@ func (f *facts) fit(d *Diagnosis) []Advice {
 	if factor == 0 {
 		return f.noBatchFits(d, levels)
 	}
-	factor = roundDown(min(margin*largestFactor(levels, capacity-capacity/100), margin))
+	factor = roundDown(margin * min(largestFactor(levels, capacity-f.waste(top)), 1))
 	if factor == 0 || top.perBatch == 0 {
 		return nil
 	}
@@ -63,6 +63,16 @@ func (f *facts) fit(d *Diagnosis) []Advice {
 		Text:       advice + ".",
 		SavesBytes: saves(max(uint64((1-factor)*float64(top.perBatch)), less(top.total(), capacity))),
 	}}
+}
+
+// waste is how much of the room to leave for idle pieces. PyTorch's default allocator has the most, and they
+// are among the blocks that come and go with the batch.
+func (f *facts) waste(top level) uint64 {
+	capacity := f.room.capacity()
+	if f.Run.Process(f.process.ID).Tensors != "reported" || f.cache.Expandable {
+		return capacity / 100
+	}
+	return max(capacity/100, less(capacity, top.fixed)/14)
 }
 
 func (f *facts) noBatchFits(d *Diagnosis, levels []level) []Advice {

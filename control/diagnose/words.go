@@ -58,8 +58,10 @@ func (f *facts) headline() string {
 	case f.room.refused:
 		what = fmt.Sprintf("stopped by its quota on %s (%s)", f.cardName(f.card), size(f.room.limit))
 	}
-	if len(f.Run.Run.Processes) > 1 {
-		what = fmt.Sprintf("pid %d %s", f.Run.Process(f.process.ID).PID, what)
+	if process := f.Run.Process(f.process.ID); process.Env["RANK"] != "" {
+		what = fmt.Sprintf("rank %s (pid %d) %s", process.Env["RANK"], process.PID, what)
+	} else if len(f.Run.Run.Processes) > 1 {
+		what = fmt.Sprintf("pid %d %s", process.PID, what)
 	}
 	when := "after " + text.Duration(f.failure.Time)
 	if place := f.place(); place != "" {

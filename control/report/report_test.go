@@ -1,6 +1,7 @@
 package report_test
 
 import (
+	"errors"
 	"flag"
 	"os"
 	"path/filepath"
@@ -114,11 +115,9 @@ func TestReportsAreTheGoldenOnesAndFitTheirWidth(t *testing.T) {
 func TestOnlyATerminalGetsColourAndNoColorTurnsItOff(t *testing.T) {
 	controller, terminal, err := pty.Open()
 	check(t, err)
-	defer controller.Close()
-	defer terminal.Close()
 	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
 	check(t, err)
-	defer log.Close()
+	t.Cleanup(func() { check(t, errors.Join(log.Close(), terminal.Close(), controller.Close())) })
 	d := diagnosisOf(t, programs["growth"])
 	t.Setenv("TERM", "xterm")
 	for _, c := range []struct {
