@@ -58,15 +58,19 @@ func (f *facts) advise(d *Diagnosis, reason *finding, others []Advice) {
 
 func (f *facts) otherCardRemedy() []Advice {
 	other := f.roomiestCard()
-	if other == nil || f.quotaBinds() || f.State.Card(other.id).Usage > 0 || f.room.siblingBytes > 0 {
+	if other == nil || f.quotaBinds() || f.State.Card(other.id).Layers[store.Driver].Live > 0 || f.room.siblingBytes > 0 {
 		return nil
 	}
 	gain := less(other.free, f.room.capacity()+f.room.context)
 	if gain == 0 || other.free < f.atLeast {
 		return nil
 	}
+	advice := fmt.Sprintf("Run on %s, which has %s free: CUDA_VISIBLE_DEVICES=%s.", f.cardName(other.id), size(other.free), f.Run.Card(other.id).UUID)
+	if f.State.Card(other.id).Usage > 0 {
+		advice += " The job has a context there already: note that each thread must choose its card itself."
+	}
 	return []Advice{{
-		Text:       fmt.Sprintf("Run on %s, which has %s free: CUDA_VISIBLE_DEVICES=%s.", f.cardName(other.id), size(other.free), f.Run.Card(other.id).UUID),
+		Text:       advice,
 		SavesBytes: saves(max(gain, less(f.wholeNeed(), f.room.capacity()))),
 		AddsRoom:   true,
 	}}

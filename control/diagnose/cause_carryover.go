@@ -13,6 +13,10 @@ var leftoverWords = [leftovers]struct{ summary, fix string }{
 		"The last %[3]s's results (%[1]s) are still alive while this one makes its own.",
 		"Drop what %[2]s returns at the end of each %[3]s: del it, or move the body of the loop into a function.",
 	},
+	lastLoad: {
+		"What a line made last time (%[1]s) is still alive while it makes the next.",
+		"Free or del what %[2]s made before that line runs again.",
+	},
 	earlierPhase: {
 		"%[1]s from an earlier phase of the program is still alive.",
 		"If what %[2]s made is no longer needed, del it or move it to the CPU before this phase.",
@@ -22,7 +26,7 @@ var leftoverWords = [leftovers]struct{ summary, fix string }{
 		"Drop the earlier model, its optimizer and its last outputs before the next one is built.",
 	},
 	secondCopy: {
-		"A second copy of the weights (%[1]s) is alive, such as a checkpoint that was loaded onto the card.",
+		"Another copy of the weights (%[1]s) is alive, such as a checkpoint that was loaded onto the card.",
 		"If the copy from %[2]s is a checkpoint, load it with map_location=\"cpu\", or del it after load_state_dict.",
 	},
 	earlierRun: {
@@ -50,14 +54,15 @@ func findCarryOver(f *facts) *finding {
 	blocks := f.changes.carried[kind]
 	// The rest of a first step is an estimate, and gets some benefit of the doubt.
 	covers := f.explains(bytes) || f.profile.estimated && f.matters(bytes, 5) && f.covers(bytes+f.need/6) && bytes >= less(f.atLeast, f.room.capacity())
+	surelyDead := kind == lastStep || kind == lastLoad || kind == failedTry
 	seen := &finding{
-		decisive:     covers && f.outweighsIdle(bytes) && (bytes >= f.changes.stateBytes() || kind == earlierModel || kind == failedTry),
-		confidence:   confidenceIf((kind == lastStep || kind == failedTry) && f.matters(bytes, 8)),
+		decisive:     covers && f.outweighsIdle(bytes) && (bytes >= f.changes.stateBytes() || kind == earlierModel || kind == lastLoad || kind == failedTry),
+		confidence:   confidenceIf(surelyDead && f.matters(bytes, 8)),
 		bytes:        bytes,
 		aside:        fmt.Sprintf("%s is left over from earlier work", size(bytes)),
 		sites:        f.sitesOf(blocks),
 		evidence:     []string{f.plainRequest()},
-		batchMatters: true,
+		batchMatters: kind != lastLoad,
 	}
 	words := leftoverWords[kind]
 	say := func(format string) string {
@@ -76,7 +81,7 @@ func findCarryOver(f *facts) *finding {
 	if kind == lastStep && f.neverTrains() {
 		seen.advice = append(f.autogradRemedies(), seen.advice...)
 	}
-	if kind != lastStep && kind != failedTry {
+	if !surelyDead {
 		seen.evidence = append(seen.evidence, "cudaguard sees no reads or writes, so this could be state that the program still uses.")
 	}
 	return seen

@@ -26,6 +26,12 @@ func findDoesNotFit(f *facts) *finding {
 	if f.matters(f.changes.carriedBytes(), 5) {
 		seen.confidence = Medium
 	}
+	// What the set-up left may be data that the steps need, or may be dead.
+	if left := f.withRole(f.old, roles.Setup); f.step.Kind != store.Setup && f.matters(roles.Total(left), 4) {
+		seen.confidence = Medium
+		seen.evidence = append(seen.evidence, fmt.Sprintf("%s from the set-up is no weight, and the most is from %s. If the steps do not need it, free it.",
+			size(roles.Total(left)), line(f.sitesOf(left), "an unknown line")))
+	}
 	guilty := f.asked()
 	if now.fixed > now.perBatch {
 		guilty = append(f.live, f.wanted)

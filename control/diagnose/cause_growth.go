@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/cudaguard/cudaguard/control/roles"
 	"github.com/cudaguard/cudaguard/control/steps"
@@ -23,6 +22,10 @@ func findGrowth(f *facts) *finding {
 	}
 	bounded := max(f.changes.carriedBytes(), f.changes.stateBytes())
 	perStep, count := h.pace(g)
+	unit := h.unit()
+	if count > h.step.Batch {
+		unit = "step" // it began before this stretch of evaluation
+	}
 	seen := &finding{
 		decisive:   f.covers(g.bytes) && f.outweighsIdle(g.bytes) && (2*g.bytes > bounded || !f.covers(bounded)),
 		confidence: confidenceIf((g.generations > 2 || 2*g.swollen > g.bytes) && 4*g.transient < 3*g.bytes),
@@ -36,7 +39,7 @@ func findGrowth(f *facts) *finding {
 	if g.stacks[f.wanted.Stack] && g.swollen > 0 {
 		seen.evidence = []string{f.plainRequest()}
 	}
-	if h.freesNothing() && count < 100 && h.State.Time-g.began < 2*time.Second {
+	if h.mayBeSetUp(g) {
 		seen.confidence = Medium
 		seen.evidence = append(seen.evidence, "The loop frees nothing at all. If it is the set-up, then what it builds does not fit.")
 	}
@@ -52,7 +55,7 @@ func findGrowth(f *facts) *finding {
 		seen.summary = fmt.Sprintf("Memory grows by %s about every %s steps, and is never released.",
 			size(perStep*count/uint64(g.generations)), text.Count((count+uint64(g.generations)/2)/uint64(g.generations)))
 	case count > 0:
-		seen.summary = fmt.Sprintf("Memory grows by %s with every %s and is never released.", size(perStep), h.unit())
+		seen.summary = fmt.Sprintf("Memory grows by %s with every %s and is never released.", size(perStep), unit)
 	}
 	if h != f.holding {
 		seen.summary = fmt.Sprintf("In pid %d, another process of the job: %s", f.Run.Process(h.process.ID).PID, lowerFirst(seen.summary))

@@ -46,7 +46,10 @@ func (f *facts) fit(d *Diagnosis) []Advice {
 		return f.noBatchFits(d, levels)
 	}
 	factor = roundDown(margin * min(largestFactor(levels, capacity-f.waste(top)), 1))
-	if factor == 0 || top.perBatch == 0 {
+	if factor == 0 {
+		return f.noBatchFits(d, levels)
+	}
+	if top.perBatch == 0 {
 		return nil
 	}
 	d.Fit.BatchFactor = &factor

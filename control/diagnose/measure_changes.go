@@ -14,6 +14,7 @@ type leftover uint8
 
 const (
 	lastStep     leftover = iota // the previous step's results
+	lastLoad                     // what a line that runs once in many steps made the time before
 	earlierPhase                 // what another loop left
 	earlierModel                 // a model, where another has been built since
 	secondCopy                   // a copy of the weights from the set-up
@@ -51,6 +52,8 @@ func (f *facts) measureChanges() changes {
 	for _, block := range f.old {
 		switch {
 		case taken[block.Birth] || f.growth.stacks[block.Stack] && f.mayAccumulate(block):
+		case f.isBeingReplaced(block):
+			c.carried[lastLoad] = append(c.carried[lastLoad], block)
 		case f.isFromEarlierPhase(block, c.witness):
 			c.carried[earlierPhase] = append(c.carried[earlierPhase], block)
 		case c.witness == nil || block.Birth < c.witness.First:
@@ -127,6 +130,16 @@ func (f *facts) isResult(block *store.Event) bool {
 	return !passed && (f.Is(block, steps.InModule) || block.Layer == store.Tensor && f.step.Kind != store.Training)
 }
 
+// isBeingReplaced reports whether a block has been there through many steps, and its line now runs again.
+func (f *facts) isBeingReplaced(block *store.Event) bool {
+	const several = 4
+	habit := f.habit(block)
+	stepsSince := len(f.process.Rows) - 1 - f.process.RowOf(block.Birth)
+	role := f.roles.Of(block)
+	return (role == roles.Setup || role == roles.Kept) && !f.Is(block, steps.Blind|steps.Building|steps.InModule) &&
+		habit.now.sum > 0 && stepsSince > several && several*len(habit.earlier) <= len(f.peers)
+}
+
 // isFromEarlierPhase reports whether another loop made the block, or a model that ran outside any.
 func (f *facts) isFromEarlierPhase(block *store.Event, witness *store.Step) bool {
 	if f.stayedInLoop(block) && f.step.Loop != 0 {
@@ -181,13 +194,16 @@ func (f *facts) secondCopy() []*store.Event {
 		return role == roles.Setup || len(f.peers) == 0 && b.Birth >= f.step.First && role != roles.Weights &&
 			!f.Is(b, steps.InModule|steps.Optimizer) && b.Flags&store.InBackward == 0
 	})
+	// A checkpoint may also hold the best weights, an average, or the optimizer's moments.
+	const mostCopies = 4
+	var copies []*store.Event
 	for _, blocks := range byStack(spare) {
-		twins := roles.Match(blocks, roles.Sizes(weights))
+		twins := roles.Match(blocks, slices.Repeat(roles.Sizes(weights), mostCopies))
 		if len(twins) > 1 && 10*roles.Total(twins) >= 8*max(roles.Total(weights), roles.Total(blocks)) {
-			return twins
+			copies = append(copies, twins...)
 		}
 	}
-	return nil
+	return copies
 }
 
 // leftByFailedTry returns what an attempt made before it failed, if the step began again after that.

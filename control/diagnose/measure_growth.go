@@ -231,9 +231,9 @@ func (h *holding) teeth() (count int, highest uint64) {
 	return count, highest
 }
 
-// freesNothing reports whether the loop only ever allocates, as a set-up loop does too.
-func (h *holding) freesNothing() bool {
-	if len(h.peers) == 0 {
+// mayBeSetUp reports whether the loop is short and only ever allocates, as a set-up loop does too.
+func (h *holding) mayBeSetUp(g *growth) bool {
+	if _, count := h.pace(g); len(h.peers) == 0 || count >= 100 || h.State.Time-g.began >= 2*time.Second {
 		return false
 	}
 	recent := h.process.Between(h.peers[0].First, h.State.Index)

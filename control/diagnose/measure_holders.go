@@ -113,7 +113,9 @@ func (f *facts) blame(held, arrived uint64) (decisive bool, confidence Confidenc
 	}
 
 	var own uint64
-	if _, g := f.grower(); f.covers(g.bytes) {
+	grower, g := f.grower()
+	doubtful := g.bytes > 0 && g.bytes < held && grower.mayBeSetUp(g)
+	if f.covers(g.bytes) && !doubtful {
 		own = g.bytes
 	}
 	if f.outlier.isSpike && (f.outlier.overLargest >= 2 || !f.matters(held, 4)) {
@@ -129,5 +131,5 @@ func (f *facts) blame(held, arrived uint64) (decisive bool, confidence Confidenc
 	if bounded > held && !f.matters(held, 3) {
 		return false, Low
 	}
-	return true, confidenceIf(held >= f.deficit() && (f.matters(held, 4) || arrived >= max(f.deficit(), held/2)))
+	return true, confidenceIf(!doubtful && held >= f.deficit() && (f.matters(held, 4) || arrived >= max(f.deficit(), held/2)))
 }

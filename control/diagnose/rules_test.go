@@ -126,6 +126,32 @@ var failures = map[string]failure{
 			}
 		}
 	}, CarryOver, 1, "before it allocates again"},
+	"a checkpoint with two copies of the weights": {func(j *synth.Job) {
+		m := j.Model(10, 200*MiB)
+		for range 20 {
+			j.Tensor(j.At(1), 200*MiB, 0)
+		}
+		m.Train(1, 200*MiB)
+	}, CarryOver, 1, "map_location"},
+	"the next shard of data beside the last": {func(j *synth.Job) {
+		m := j.Model(3, 4*MiB)
+		for range 2 {
+			j.Tensor(j.At(1), 4400*MiB, 0)
+			m.Train(20, 10*MiB)
+		}
+	}, CarryOver, 1, "before that line runs again"},
+	"fields that are set up in a loop": {func(j *synth.Job) {
+		j.Malloc(1, 333*MiB)
+		for range 30 {
+			j.Malloc(2, 333*MiB)
+		}
+	}, DoesNotFit, 2, "smaller"},
+	"a set-up loop beside another job": {func(j *synth.Job) {
+		j.Others = 5 * GiB
+		for range 16 {
+			j.Malloc(1, 256*MiB)
+		}
+	}, Neighbour, 0, "Stop or wait"},
 	"a context for each request": {func(j *synth.Job) {
 		for contexts := range uint64(27) {
 			j.Add(store.Event{Op: store.Overhead, Bytes: (contexts + 1) * 300 * MiB})

@@ -13,7 +13,7 @@ import (
 	"github.com/cudaguard/cudaguard/testdata/rig"
 )
 
-var sets = []string{".", "second", "third"}
+var sets = []string{".", "second", "third", "fourth"}
 
 // document is as much of `dump --json` as these tests read.
 type document struct {

@@ -18,11 +18,11 @@ import (
 )
 
 // Each scenario is played once, and every check is made on that run. Those of the first set also run with
-// PyTorch's own recorder on. The third set is played under CUDAGUARD_SOAK.
+// PyTorch's own recorder on. The third and fourth sets are played under CUDAGUARD_SOAK.
 func TestScenariosInPython(t *testing.T) {
 	for _, set := range sets {
 		for _, s := range rig.Scenarios(t, set) {
-			if !s.NeedsPython() || set == "third" && os.Getenv("CUDAGUARD_SOAK") == "" {
+			if !s.NeedsPython() || slices.Contains(sets[2:], set) && os.Getenv("CUDAGUARD_SOAK") == "" {
 				continue
 			}
 			t.Run(s.Name, func(t *testing.T) {

@@ -182,11 +182,13 @@ func (t *tracker) looksLikeSteps(candidate *loop, requests []request, starts []i
 		return true
 	}
 	// A loop that frees nothing is set-up if other work follows it. If none does it is a leak, unless it
-	// is short, and goes on from the making of many other blocks, as a cache for each layer does.
+	// is short, and goes on from the making of many other blocks or of one like its own, as a cache for each
+	// layer does.
 	reachesEnd := len(requests)-last <= 2*(last-first)/(len(starts)-1)
 	lasts := requests[last].time-requests[first].time >= longEnough
 	if extent == ended {
-		buildsOn := requests[first].blocks > someTurns && t.rows.count == 0 && t.loop == nil || t.inConstructor(head)
+		follows := requests[first].blocks > someTurns || first > 0 && requests[first-1].bytes == requests[first].bytes
+		buildsOn := follows && t.rows.count == 0 && t.loop == nil || t.inConstructor(head)
 		return reachesEnd && len(starts) >= someTurns && (!buildsOn || lasts || len(starts) > 2*manyTurns)
 	}
 	return reachesEnd && extent != bounded && (extent == pressed || lasts && !t.inConstructor(head))
