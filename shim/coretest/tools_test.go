@@ -126,6 +126,7 @@ func checkStacksUnder(t *testing.T, libraries []string) {
 	for _, file := range []string{"unwind.c", "reload.c", "marks.c"} {
 		m := rig.New(t)
 		m.Setenv("ASAN_OPTIONS", "detect_leaks=0")
+		m.Setenv("TSAN_OPTIONS", "report_signal_unsafe=0") // one of them calls CUDA from a handler
 		m.Output("setarch", "-R", "env", "LD_PRELOAD="+strings.Join(libraries, ":"),
 			rig.Compile(t, filepath.Join(stacks, file), "-O2"), plugin, plugin)
 	}
