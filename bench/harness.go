@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/cudaguard/cudaguard/testdata/rig"
 )
@@ -117,13 +118,18 @@ func (b *bench) worker(cmd *exec.Cmd) (turn contender, stop func()) {
 	}, stop
 }
 
-// race interleaves workers, and then stops them.
+// race interleaves workers, and then stops them. A turn outlasts a controller's poll, so a worker runs beside
+// its own controller. The pause after it keeps that controller's backlog out of the next worker's turn.
 func (b *bench) race(commands ...*exec.Cmd) []sample {
+	const pause = 80 * time.Millisecond
 	var contenders []contender
 	for _, cmd := range commands {
 		turn, stop := b.worker(cmd)
 		defer stop()
-		contenders = append(contenders, turn)
+		contenders = append(contenders, func() float64 {
+			defer time.Sleep(pause)
+			return turn()
+		})
 	}
 	return b.interleave(contenders...)
 }

@@ -118,7 +118,7 @@ bool cg_segment_create(void) {
     uint64_t started = cg_clock(CLOCK_MONOTONIC);
     cg.most_file_bytes = cg_size_setting("CUDAGUARD_SEGMENT_SIZE", 512 * CG_MIB);
     // The ring leaves most of the file to the live set, which matters more.
-    uint64_t ring_bytes = cg_min(cg_size_setting("CUDAGUARD_RING_SIZE", 32 * CG_MIB), cg.most_file_bytes / 2);
+    uint64_t ring_bytes = cg_min(cg_size_setting("CUDAGUARD_RING_SIZE", 64 * CG_MIB), cg.most_file_bytes / 2);
     cg.most_ring_rows = cg_min(ring_bytes / sizeof(struct cg_event), cg_shapes[CG_RING].most_rows);
 
     char *pages = cg.folder[0] ? create_file(now) : NULL;

@@ -10,7 +10,7 @@
 #include <string.h>
 #include <time.h>
 
-enum { DEPTH = 20, PAIRS = 20000, BLOCK_BYTES = 512 };
+enum { DEPTH = 20, PAIRS = 200000, BLOCK_BYTES = 512 };
 
 struct share {
     pthread_t thread;

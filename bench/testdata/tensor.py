@@ -6,7 +6,7 @@ import time
 import torch
 
 DEPTH = 30
-TENSORS = 20_000
+TENSORS = 50_000
 
 like = torch.empty(256, device="cuda")
 

@@ -3,11 +3,11 @@ package collect
 import "time"
 
 // How long to wait between polls. Waking costs far more than looking, and takes a core from the job. But a
-// ring of the default size holds only a tenth of a second at five million events a second.
+// ring of the default size holds only a fifth of a second at five million events a second.
 const (
 	busyPoll = time.Millisecond
 	idlePoll = 50 * time.Millisecond
-	restPoll = 90 * time.Millisecond
+	restPoll = 125 * time.Millisecond
 
 	restAfter = 2 * time.Second // without an event
 )

@@ -19,7 +19,7 @@ import (
 )
 
 // A busy process's segment takes about this much, most of it for the ring.
-const busySegmentBytes = 40 << 20
+const busySegmentBytes = 72 << 20
 
 func (e *examination) checkLibrary() {
 	path, err := cgo.Library()
