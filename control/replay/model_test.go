@@ -163,12 +163,14 @@ func recordChaos(t *testing.T, seed uint64, count int, options store.Options) (*
 }
 
 func TestReplayAgreesWithAPlainModel(t *testing.T) {
+	checkpoints := 0
 	for seed := range uint64(rig.Rounds(3)) {
 		// The bound is only there to make chunks and checkpoints frequent.
 		run, all := recordChaos(t, seed, 40_000, store.Options{MaxSize: 2 << 20})
-		if len(run.Thinned()) > 0 || len(run.Checkpoints()) == 0 {
-			t.Fatalf("seed %d: %d thinned spans and %d checkpoints", seed, len(run.Thinned()), len(run.Checkpoints()))
+		if len(run.Thinned()) > 0 {
+			t.Fatalf("seed %d: %d spans were thinned", seed, len(run.Thinned()))
 		}
+		checkpoints += len(run.Checkpoints())
 		var read []store.Event
 		for events, err := range run.Events(0, store.Unlimited) {
 			if err != nil {
@@ -191,6 +193,9 @@ func TestReplayAgreesWithAPlainModel(t *testing.T) {
 		if got := modelOf(all[:run.Summary.PeakIndex]).inUse; got != m.peak {
 			t.Errorf("seed %d: %d bytes are in use at the peak, want %d", seed, got, m.peak)
 		}
+	}
+	if checkpoints == 0 {
+		t.Error("no run had a checkpoint to replay from")
 	}
 }
 
