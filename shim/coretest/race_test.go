@@ -6,6 +6,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"os/exec"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -88,6 +89,9 @@ func raceForOneQuota(t *testing.T, random *rand.Rand) {
 
 	random.Shuffle(processes, func(i, j int) { racers[i], racers[j] = racers[j], racers[i] })
 	allGetOn(racers)
+	eventually(t, "the quota is reached", func() bool {
+		return slices.ContainsFunc(racers, func(cmd *exec.Cmd) bool { return must(segments[cmd.Process.Pid].Header()).Refusals > 0 })
+	})
 	const victims = 12
 	for i, victim := range racers[:victims] {
 		if i%3 == 0 {
@@ -97,18 +101,14 @@ func raceForOneQuota(t *testing.T, random *rand.Rand) {
 		}
 	}
 	allGetOn(racers[victims:])
-	var refusals uint64
-	for _, segment := range segments {
-		refusals += must(segment.Header()).Refusals
-	}
 	for _, cmd := range racers {
 		if cmd.ProcessState == nil {
 			kill(t, cmd)
 		}
 	}
 
-	if peak := m.Cards()[0].Peak; peak > limit || peak < limit-room/4 || refusals == 0 {
-		t.Errorf("the card's peak was %d after %d refusals, under a limit of %d", peak, refusals, limit)
+	if peak := m.Cards()[0].Peak; peak > limit || peak < limit-room/4 {
+		t.Errorf("the card's peak was %d, under a limit of %d", peak, limit)
 	}
 	heir := preloaded(m, nil, rig.Compile(t, source("take.c")), fmt.Sprint(limit-rig.ContextBytes))
 	if result := m.Finish(heir); result.Code != 0 {
