@@ -138,10 +138,12 @@ func (doc document) fullCard(t *testing.T) device {
 	return doc.Devices[at]
 }
 
-func TestScenariosInC(t *testing.T) {
+func TestScenariosInC(t *testing.T) { playCompiled(t, "c") }
+
+func playCompiled(t *testing.T, language string) {
 	for _, set := range sets {
 		for _, s := range rig.Scenarios(t, set) {
-			if s.NeedsPython() {
+			if s.NeedsPython() || s.Run[0] != language {
 				continue
 			}
 			t.Run(s.Name, func(t *testing.T) {
