@@ -42,7 +42,8 @@ const (
 	// Free ends one. It repeats every field of the Alloc but Index, Time, Thread and FreedOn.
 	Free
 	// Failure is a request for Bytes that failed. On the Tensor layer it is the framework's own report,
-	// which outranks the driver failures that led to it. See CardFree and JobUsage.
+	// which outranks the driver failures that led to it. See CardFree. Birth is what counted against the job's
+	// quota, without the request.
 	Failure
 	// Crossing is a request that took the job past its quota and was let through. Fields as Failure.
 	Crossing
@@ -131,9 +132,6 @@ type Event struct {
 
 // CardFree is the card's real free memory at a Failure or Crossing, or Unknown.
 func (e *Event) CardFree() uint64 { return e.Address }
-
-// JobUsage is what counted against the job's quota at a Failure or Crossing, without the request.
-func (e *Event) JobUsage() uint64 { return e.Birth }
 
 // ContextBytes is what an Overhead event says that contexts, kernels and the driver hold, or Unknown.
 //

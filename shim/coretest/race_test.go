@@ -107,7 +107,7 @@ func raceForOneQuota(t *testing.T, random *rand.Rand) {
 		}
 	}
 
-	if peak := m.Cards()[0].Peak; peak > limit || peak < limit-room/2 {
+	if peak := m.Cards()[0].Peak; peak > limit || peak < limit-room/4 {
 		t.Errorf("the card's peak was %d, under a limit of %d", peak, limit)
 	}
 	heir := preloaded(m, nil, rig.Compile(t, source("take.c")), fmt.Sprint(limit-rig.ContextBytes))
